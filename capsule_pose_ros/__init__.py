@@ -1,0 +1,3 @@
+"""Real-time 6-DoF localization of an endoscopic capsule from its own camera."""
+
+__version__ = "0.1.0"

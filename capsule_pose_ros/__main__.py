@@ -1,0 +1,5 @@
+import sys
+
+from capsule_pose_ros.cli.main import main
+
+sys.exit(main())

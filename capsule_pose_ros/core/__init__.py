@@ -1,0 +1,1 @@
+"""Values and geometry that every other layer shares. Needs NumPy and SciPy alone."""

@@ -1,0 +1,71 @@
+"""What the localizer says of one frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import numpy as np
+
+from capsule_pose_ros.core.pose import Pose
+
+# 95% of a three-dimensional Gaussian lies within this many deviations along its longest axis.
+SIGMAS_95_3DOF = 2.796
+
+
+class Reason(Enum):
+    """Why a frame has a pose or has none. The values are shown to users."""
+
+    TRACKED = "tracked"
+    RECOGNIZED = "recognized"
+    DARK = "the image is too dark"
+    SATURATED = "the image is saturated"
+    FEATURELESS = "the image shows no detail: the lens is covered or the image is blurred"
+    FROZEN = "the camera repeats one image"
+    UNFAMILIAR = "the view does not match the model"
+    AMBIGUOUS = "two places in the model match the view"
+    JUMP = "the pose jumped; waiting for the next frame to confirm it"
+    UNCERTAIN = "the error bound exceeds the tolerances"
+    DEFORMED = "the tissue no longer fits the map"
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """The largest 95% error bounds that may be vouched for."""
+
+    position_m: float
+    rotation_rad: float
+
+    def admit(self, covariance: np.ndarray) -> bool:
+        if not np.isfinite(covariance).all():
+            return False
+        variances = np.linalg.eigvalsh(np.stack([covariance[:3, :3], covariance[3:, 3:]]))[:, -1]
+        position_m, rotation_rad = SIGMAS_95_3DOF * np.sqrt(variances)
+        return bool(position_m <= self.position_m and rotation_rad <= self.rotation_rad)
+
+
+@dataclass(frozen=True, eq=False)
+class Fix:
+    """A pose of the optical frame with its 6x6 covariance: position, then rotation vector, along the world's axes.
+
+    `landmarks_m` (n, 3) are the world points that support it.
+    """
+
+    world_T_camera: Pose
+    covariance: np.ndarray
+    landmarks_m: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """`fix` is None unless the localizer vouches for it.
+
+    `twist` is the optical frame's linear and angular velocity (6,) along its own axes, with its 6x6 covariance.
+    Both are None until two frames in a row have a fix.
+    """
+
+    stamp_ns: int
+    reason: Reason
+    fix: Fix | None = None
+    twist: np.ndarray | None = None
+    twist_covariance: np.ndarray | None = None

@@ -1,0 +1,13 @@
+"""One camera image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`image_bgr` is uint8 of shape (height, width, 3); `stamp_ns` is the time of capture."""
+
+    stamp_ns: int
+    image_bgr: np.ndarray

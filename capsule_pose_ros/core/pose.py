@@ -1,0 +1,51 @@
+"""Rigid transforms. `a_T_b` is the pose of b in a, so that `a_T_c = a_T_b @ b_T_c`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """A 3x3 rotation matrix and a position in metres."""
+
+    rotation: np.ndarray
+    position_m: np.ndarray
+
+    @staticmethod
+    def identity() -> Pose:
+        return Pose(np.eye(3), np.zeros(3))
+
+    @staticmethod
+    def from_quat(position_m: ArrayLike, quat_xyzw: ArrayLike) -> Pose:
+        return Pose(Rotation.from_quat(np.array(quat_xyzw, float)).as_matrix(), np.array(position_m, float))
+
+    @staticmethod
+    def from_rotvec(position_m: ArrayLike, rotvec_rad: ArrayLike) -> Pose:
+        return Pose(Rotation.from_rotvec(np.array(rotvec_rad, float)).as_matrix(), np.array(position_m, float))
+
+    @property
+    def quat_xyzw(self) -> np.ndarray:
+        return Rotation.from_matrix(self.rotation).as_quat()
+
+    @property
+    def rotvec_rad(self) -> np.ndarray:
+        return Rotation.from_matrix(self.rotation).as_rotvec()
+
+    def inverse(self) -> Pose:
+        return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m @ self.rotation)
+
+    def apply(self, points_m: np.ndarray) -> np.ndarray:
+        """Takes points of shape (..., 3) from frame b to frame a."""
+        return points_m @ self.rotation.T + self.position_m
+
+    def __matmul__(self, other: Pose) -> Pose:
+        return Pose(self.rotation @ other.rotation, self.apply(other.position_m))
+
+
+# REP 103: the body is x forward, y left, z up; the optical frame is x right, y down, z forward.
+LINK_T_OPTICAL = Pose(np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]), np.zeros(3))

@@ -1,0 +1,1 @@
+"""From posed frames to a map of textured wall patches."""

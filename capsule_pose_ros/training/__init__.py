@@ -1,0 +1,1 @@
+"""From runs to a model folder. The only package that needs torch."""
