@@ -1,0 +1,1 @@
+"""From estimates and ground truth to figures and a report."""
