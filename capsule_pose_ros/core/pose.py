@@ -28,6 +28,15 @@ class Pose:
     def from_rotvec(position_m: ArrayLike, rotvec_rad: ArrayLike) -> Pose:
         return Pose(Rotation.from_rotvec(np.array(rotvec_rad, float)).as_matrix(), np.array(position_m, float))
 
+    @staticmethod
+    def from_matrix(matrix: np.ndarray) -> Pose:
+        return Pose(matrix[:3, :3].copy(), matrix[:3, 3].copy())
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """3x4: the rotation, then the position."""
+        return np.concatenate([self.rotation, self.position_m[:, None]], axis=1)
+
     @property
     def quat_xyzw(self) -> np.ndarray:
         return Rotation.from_matrix(self.rotation).as_quat()

@@ -1,0 +1,76 @@
+"""From a frame to an estimate that is safe to steer by."""
+
+from typing import Protocol
+
+import numpy as np
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.estimate import Estimate, Fix, Reason, Tolerances
+from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.model import Model
+from capsule_pose_ros.localization.motion import Motion
+from capsule_pose_ros.localization.screening import Screen
+
+
+class Solver(Protocol):
+    def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
+        """The pose of the optical frame, or why there is none. `guess` is where recent motion would put it."""
+
+
+class Localizer:
+    """Localizes the frames of one camera, in order. With `single_frame`, each is judged alone."""
+
+    def __init__(
+        self, model: Model, camera: CameraModel, tolerances: Tolerances | None = None, single_frame: bool = False
+    ) -> None:
+        self.model = model
+        self.camera = camera
+        self.tolerances = tolerances or model.card.tolerances
+        self.single_frame = single_frame
+        self.solver = _open_solver(model, camera)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all earlier frames."""
+        self._screen = Screen()
+        self._motion = Motion(self.model.card.tolerances)
+        self._stamp_ns: int | None = None
+
+    def localize(self, frame: Frame) -> Estimate:
+        self._check_size(frame.image_bgr)
+        if self.single_frame or (self._stamp_ns is not None and frame.stamp_ns < self._stamp_ns):
+            self.reset()
+        self._stamp_ns = stamp_ns = frame.stamp_ns
+
+        if fault := self._screen.fault(frame.image_bgr):
+            return Estimate(stamp_ns, fault)
+        guess = self._motion.predict(stamp_ns)
+        fix = self.solver.solve(frame.image_bgr, guess)
+        if isinstance(fix, Reason):
+            return Estimate(stamp_ns, fix)
+        if not self._motion.follow(stamp_ns, fix):
+            return Estimate(stamp_ns, Reason.JUMP)
+        if not self.tolerances.admit(fix.covariance):
+            return Estimate(stamp_ns, Reason.UNCERTAIN)
+        return Estimate(stamp_ns, Reason.TRACKED if guess else Reason.RECOGNIZED, fix, *self._motion.twist())
+
+    def _check_size(self, image_bgr: np.ndarray) -> None:
+        camera = self.camera
+        if image_bgr.shape != (camera.height, camera.width, 3) or image_bgr.dtype != np.uint8:
+            raise InputError(
+                f"The image is {image_bgr.dtype} of shape {image_bgr.shape}, but the calibration is for 8-bit colour at "
+                f"{camera.width}x{camera.height}. Calibrate the camera at the size that it delivers."
+            )
+
+
+def _open_solver(model: Model, camera: CameraModel) -> Solver:
+    """Imports one method only: the other's libraries would cost start-up time and memory."""
+    if model.card.method == "posenet":
+        from capsule_pose_ros.localization.posenet import PosenetSolver
+
+        return PosenetSolver(model, camera)
+    from capsule_pose_ros.localization.map_solver import MapSolver
+
+    return MapSolver(model, camera)

@@ -1,0 +1,31 @@
+"""Refuses frames that cannot show where the camera is now, before any time is spent on them."""
+
+import cv2
+import numpy as np
+
+from capsule_pose_ros.core.estimate import Reason
+
+THUMBNAIL_PX = 64
+DARK_LEVEL = 16
+SATURATED_LEVEL = 250
+# Less than this share of well-exposed pixels leaves nothing to match.
+MIN_EXPOSED_SHARE = 0.05
+# In grey levels: even bare wall varies more than this across a frame, through the fall of the light.
+MIN_SPREAD = 1.0
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._previous = b""
+
+    def fault(self, image_bgr: np.ndarray) -> Reason | None:
+        """A camera at rest still has sensor noise, so thousands of pixels that repeat exactly mean a frozen one."""
+        thumbnail = cv2.resize(image_bgr, (THUMBNAIL_PX, THUMBNAIL_PX), interpolation=cv2.INTER_NEAREST)
+        previous, self._previous = self._previous, thumbnail.tobytes()
+        grey = cv2.cvtColor(thumbnail, cv2.COLOR_BGR2GRAY)
+        dark, saturated = np.count_nonzero(grey < DARK_LEVEL), np.count_nonzero(grey > SATURATED_LEVEL)
+        if dark + saturated > (1 - MIN_EXPOSED_SHARE) * grey.size:
+            return Reason.DARK if dark > saturated else Reason.SATURATED
+        if cv2.meanStdDev(grey)[1].item() < MIN_SPREAD:
+            return Reason.FEATURELESS
+        return Reason.FROZEN if self._previous == previous else None

@@ -1,0 +1,64 @@
+"""Takes the lens out of an image: everything downstream sees a plain pinhole view."""
+
+import cv2
+import numpy as np
+
+from capsule_pose_ros.core.camera import CameraModel
+
+# The working view has about this many pixels, whatever the camera. It sets the cost of a frame.
+VIEW_PIXELS = 240 * 240
+# A pinhole view spends most of its pixels on the rim beyond this angle from the axis.
+MAX_HALF_FIELD_RAD = np.radians(52.0)
+
+
+def working_view(camera: CameraModel) -> CameraModel:
+    """The pinhole view with square pixels that covers what `camera` sees along its two axes."""
+    slopes = np.tan(np.linspace(0.0, MAX_HALF_FIELD_RAD, 200))
+    reach = []
+    for direction in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+        rays = np.column_stack([np.outer(slopes, direction), np.ones(len(slopes))])
+        reach.append(max(slopes[np.logical_and.accumulate(_sees(camera, rays))].max(initial=0.0), 0.05))
+    left, right, top, bottom = reach
+    focal_px = min(float(np.sqrt(VIEW_PIXELS / ((left + right) * (top + bottom)))), camera.fx, camera.fy)
+    width, height = (16 * max(round(span * focal_px / 16), 4) for span in (left + right, top + bottom))
+    cx, cy = (width - 1) * left / (left + right), (height - 1) * top / (top + bottom)
+    return CameraModel(width, height, focal_px, focal_px, float(cx), float(cy), name=camera.name)
+
+
+def pixel_rays(view: CameraModel, pixels: np.ndarray) -> np.ndarray:
+    """The rays (..., 3), with z = 1, through `pixels` (..., 2) of a pinhole view."""
+    slopes = (pixels - (view.cx, view.cy)) / (view.fx, view.fy)
+    return np.concatenate([slopes, np.ones_like(slopes[..., :1])], axis=-1)
+
+
+def pixel_grid(width: int, height: int) -> np.ndarray:
+    """(height, width, 2): each pixel's own x and y."""
+    return np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).astype(float)
+
+
+class Rectifier:
+    """Resamples images of `camera` into the pinhole `view`. `valid` marks the pixels that the camera covers."""
+
+    def __init__(self, camera: CameraModel, view: CameraModel) -> None:
+        # Bilinear sampling would skip pixels of a much sharper camera and keep their noise, so halve it first.
+        self._sizes = []
+        while min(camera.fx / view.fx, camera.fy / view.fy) >= 2:
+            camera = camera.resized(camera.width // 2, camera.height // 2)
+            self._sizes.append((camera.width, camera.height))
+        rays = pixel_rays(view, pixel_grid(view.width, view.height))
+        self.valid = _sees(camera, rays)
+        self._map = np.where(self.valid[..., None], camera.project(rays), -8.0).astype(np.float32)
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        for size in self._sizes:
+            image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        return cv2.remap(image, self._map, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+
+
+def _sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
+    """A distortion polynomial folds back beyond its calibrated field; rays past the fold are not seen."""
+    pixels = camera.project(rays)
+    outward = camera.project(rays * (1.01, 1.01, 1.0)) - pixels
+    unfolded = (outward * rays[..., :2]).sum(axis=-1) >= 0
+    unfolded &= ((pixels - (camera.cx, camera.cy)) * rays[..., :2]).sum(axis=-1) >= 0
+    return unfolded & (pixels >= 0).all(axis=-1) & (pixels <= (camera.width - 1, camera.height - 1)).all(axis=-1)
