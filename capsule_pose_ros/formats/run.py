@@ -1,9 +1,9 @@
 """A run: a folder of frames in the TUM RGB-D layout."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 import cv2
@@ -15,16 +15,20 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
+from capsule_pose_ros.formats.image import EncodedFrame, read_image
+from capsule_pose_ros.formats.text import Table, read_text
 from capsule_pose_ros.formats.tum import format_stamp, format_tum, read_tum
 
 FORMAT_VERSION = 1
 DEFAULT_WORLD_FRAME_ID = "phantom"
 SIMULATED_WORLD_FRAME_ID = "sim_phantom"
+MAX_FRAMES = 500_000
+JPEG_QUALITY = 95
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Frames are read on demand. The ground truth is read only by `truth()`."""
+    """Frames are read on demand, in the order of their stamps. The ground truth is read only by `truth()`."""
 
     folder: Path
     camera: CameraModel
@@ -36,9 +40,8 @@ class Run:
         return len(self.stamps_ns)
 
     def frame(self, index: int) -> Frame:
-        image_bgr = cv2.imread(str(self.image_paths[index]))
-        if image_bgr is None:
-            raise InputError(f"{self.image_paths[index]} is missing or damaged. Restore it, or take it out of rgb.txt.")
+        image_bgr = read_image(self.image_paths[index])
+        check_fits(self.image_paths[index], image_bgr, self.camera)
         return Frame(int(self.stamps_ns[index]), image_bgr)
 
     def frames(self) -> Iterator[Frame]:
@@ -49,32 +52,100 @@ class Run:
         return (self.folder / "groundtruth.txt").exists()
 
     def truth(self) -> Trajectory:
+        if not self.has_truth:
+            raise InputError(f"{self.folder} has no groundtruth.txt. Record or import the run with motion capture.")
         return read_tum(self.folder / "groundtruth.txt")
 
 
+def is_run(path: Path) -> bool:
+    return (path / "rgb.txt").is_file()
+
+
+def check_fits(what: object, image: np.ndarray, camera: CameraModel) -> None:
+    if image.shape[:2] != (camera.height, camera.width):
+        raise InputError(
+            f"{what} is {image.shape[1]}x{image.shape[0]}, but the calibration is for {camera.width}x{camera.height}. "
+            "Use the calibration of this camera at this size."
+        )
+
+
 def read_run(folder: Path) -> Run:
-    rows = [line.split(maxsplit=1) for line in (folder / "rgb.txt").read_text().splitlines() if line[0] != "#"]
-    notes = json.loads((folder / "run.json").read_text()) if (folder / "run.json").exists() else {}
-    return Run(
-        folder,
-        read_camera(folder / "camera.yaml"),
-        notes.get("world_frame_id", DEFAULT_WORLD_FRAME_ID),
-        np.array([int(Decimal(stamp).scaleb(9)) for stamp, _ in rows]),
-        [folder / name for _, name in rows],
-    )
+    if not is_run(folder):
+        cause = "has no rgb.txt" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {cause}. Give a run: a folder that `capsule-pose import` or `simulate` wrote.")
+    if not (folder / "camera.yaml").exists():
+        raise InputError(f"{folder} has no camera.yaml. Copy the camera's calibration there.")
+    world_frame_id, camera = _read_world_frame_id(folder / "run.json"), read_camera(folder / "camera.yaml")
+    names = _read_index(folder / "rgb.txt")
+    stamps_ns = sorted(names)
+    return Run(folder, camera, world_frame_id, np.array(stamps_ns, np.int64), [folder / names[at] for at in stamps_ns])
 
 
 def write_run(
-    folder: Path, camera: CameraModel, frames: Iterable[Frame], truth: Trajectory | None, world_frame_id: str
-) -> None:
+    folder: Path,
+    camera: CameraModel,
+    frames: Iterable[Frame | EncodedFrame],
+    truth: Trajectory | None,
+    world_frame_id: str,
+    suffix: str = ".jpg",
+) -> int:
+    """Streams the frames to disk and returns their number. `suffix` picks the format of those not yet encoded."""
     with whole(folder) as draft:
         (draft / "rgb").mkdir(parents=True)
+        count = 0
         with (draft / "rgb.txt").open("w") as index:
-            for number, frame in enumerate(frames):
-                name = f"rgb/{number:06d}.jpg"
-                cv2.imwrite(str(draft / name), frame.image_bgr, [cv2.IMWRITE_JPEG_QUALITY, 95])
+            for frame in frames:
+                _check_length(folder, count + 1)
+                encoded = frame if isinstance(frame, EncodedFrame) else _encode(frame, suffix)
+                name = f"rgb/{count:06d}{encoded.suffix}"
+                (draft / name).write_bytes(encoded.data)
                 index.write(f"{format_stamp(frame.stamp_ns)} {name}\n")
+                count += 1
         (draft / "camera.yaml").write_text(format_camera(camera))
-        (draft / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}))
+        notes = {"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}
+        (draft / "run.json").write_text(json.dumps(notes) + "\n")
         if truth is not None:
             (draft / "groundtruth.txt").write_text(format_tum(truth))
+    return count
+
+
+def _encode(frame: Frame, suffix: str) -> EncodedFrame:
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
+    return EncodedFrame(frame.stamp_ns, cv2.imencode(suffix, frame.image_bgr, options)[1].tobytes())
+
+
+def _check_length(path: Path, frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise InputError(f"{path} is over the limit of {MAX_FRAMES:,} frames for a run. Split it into shorter runs.")
+
+
+def _read_index(path: Path) -> dict[int, str]:
+    table = Table(path, columns=2)
+    names: dict[int, str] = {}
+    for line, cells in table.rows():
+        # An image's path may hold the separator, and Windows writes it with backslashes.
+        name = table.separator.join(cells[1:]).strip().replace("\\", "/")
+        stamp_ns = table.stamp_ns(line, cells[0])
+        if not name:
+            raise table.error(line, "no image is named. Use `seconds path`")
+        if names.setdefault(stamp_ns, name) != name:
+            raise table.error(line, f"a second image for the time {cells[0]}. {table.REPEATED}")
+        _check_length(path, len(names))
+    if not names:
+        raise InputError(f"{path} lists no frames. It needs a line of `seconds path` for each image.")
+    return names
+
+
+def _read_world_frame_id(path: Path) -> str:
+    if not path.exists():
+        return DEFAULT_WORLD_FRAME_ID
+    try:
+        notes = json.loads(read_text(path))
+        version, frame_id = notes.get("format_version", 1), notes.get("world_frame_id", DEFAULT_WORLD_FRAME_ID)
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Correct it, or import the run again.") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version!r}, not {FORMAT_VERSION}. Upgrade capsule_pose_ros.")
+    if not isinstance(frame_id, str) or not re.fullmatch(r"\S+", frame_id):
+        raise InputError(f"{path}: world_frame_id must be a name without blanks, such as `phantom`. Correct it.")
+    return frame_id

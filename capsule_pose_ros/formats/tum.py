@@ -1,11 +1,19 @@
 """TUM trajectories: `seconds tx ty tz qx qy qz qw` on each line."""
 
+import math
+import re
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
+from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.pose_rows import is_pose, trajectory_from_rows
+from capsule_pose_ros.formats.text import Table
+
+COLUMNS = ("tx", "ty", "tz", "qx", "qy", "qz", "qw")
+LAYOUT = f"`seconds {' '.join(COLUMNS)}`"
 
 
 def format_stamp(stamp_ns: int) -> str:
@@ -13,14 +21,37 @@ def format_stamp(stamp_ns: int) -> str:
 
 
 def format_tum(trajectory: Trajectory) -> str:
-    rows = np.hstack([trajectory.positions_m, trajectory.quats_xyzw])
+    rows = np.hstack([trajectory.positions_m, trajectory.quats_xyzw]).tolist()
+    line = "{}" + " {:.9f}" * len(COLUMNS) + "\n"
     return "".join(
-        " ".join([format_stamp(stamp_ns), *(f"{value:.9f}" for value in row)]) + "\n"
-        for stamp_ns, row in zip(trajectory.stamps_ns, rows, strict=True)
+        line.format(format_stamp(stamp), *row) for stamp, row in zip(trajectory.stamps_ns, rows, strict=True)
     )
 
 
 def read_tum(path: Path) -> Trajectory:
-    rows = [line.split() for line in path.read_text().splitlines() if line.strip() and line[0] != "#"]
-    values = np.array([row[1:] for row in rows], float).reshape(-1, 7)
-    return Trajectory(np.array([int(Decimal(row[0]).scaleb(9)) for row in rows]), values[:, :3], values[:, 3:])
+    """Rows of NaN or with a zero quaternion are where tracking was lost, and are left out. An empty file has no poses."""
+    table = Table(path, columns=8)
+    order = _column_order(table)
+    poses: dict[int, list[float]] = {}
+    for line, cells in table.rows():
+        if len(cells) != 8:
+            raise table.error(line, f"{len(cells)} values instead of the 8 of {LAYOUT}")
+        stamp_ns, row = table.stamp_ns(line, cells[order[0]]), table.numbers(line, [cells[i] for i in order[1:]])
+        if is_pose(row):
+            if poses.setdefault(stamp_ns, row) != row:
+                raise table.error(line, f"a second, different pose for the time {cells[order[0]]}. {table.REPEATED}")
+        elif math.isfinite(sum(row)) and any(row[3:]):
+            raise table.error(line, f"the quaternion's length is {math.hypot(*row[3:]):.3g}, not 1. Use {LAYOUT}")
+    if not poses and table.has_prose:
+        raise InputError(f"{path} holds no lines of {LAYOUT}. Check that it is the right file.")
+    return trajectory_from_rows(list(poses), list(poses.values()))
+
+
+def _column_order(table: Table) -> list[int]:
+    """The index of the time and of each of `COLUMNS`. A header that names them all may put them in any order."""
+    for cells in table.heading():
+        names = [re.sub(r"^[tp]?([xyz])$", r"t\1", re.sub(r"[\s_.]", "", cell.lower())) for cell in cells]
+        if len(names) == 8 and set(COLUMNS) <= set(names):
+            order = [names.index(name) for name in COLUMNS]
+            return [*set(range(8)).difference(order), *order]
+    return list(range(8))
