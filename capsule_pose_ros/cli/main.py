@@ -2,16 +2,15 @@
 
 import argparse
 import importlib
-import sys
 
 from capsule_pose_ros import __version__
-from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.cli.failures import exit_status
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
     "train": "train",
+    "setup-ros": "setup_ros",
 }
-INTERRUPTED_STATUS = 130
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,10 +23,4 @@ def main(argv: list[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(command=module.run)
     arguments = parser.parse_args(argv)
-    try:
-        return arguments.command(arguments) or 0
-    except (InputError, OSError) as error:
-        print(f"capsule-pose: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return INTERRUPTED_STATUS
+    return exit_status(parser.prog, lambda: arguments.command(arguments))

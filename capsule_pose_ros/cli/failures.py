@@ -1,0 +1,36 @@
+"""Turns bad input and missing libraries into one message and an exit status."""
+
+import sys
+from collections.abc import Callable
+
+from capsule_pose_ros.core.errors import InputError
+
+INTERRUPTED_STATUS = 130
+INSTALL_ROS = (
+    "Source a ROS 2 install (`source /opt/ros/jazzy/setup.bash`). Without one, run `pip install '.[ros]'` in the"
+    " project's folder, then `capsule-pose setup-ros`."
+)
+INSTALL_TRAINING = (
+    "In the project's folder, run `make setup`, or `pip install '.[train]' --extra-index-url"
+    " https://download.pytorch.org/whl/cpu` (without the index for a CUDA build of torch)."
+)
+REMEDIES = {
+    **dict.fromkeys(["rclpy", "rcl_interfaces", "builtin_interfaces"], INSTALL_ROS),
+    **dict.fromkeys(["torch", "onnx", "huggingface_hub", "safetensors"], INSTALL_TRAINING),
+    "tf2_msgs": "Run `capsule-pose setup-ros`.",
+}
+
+
+def exit_status(program: str, action: Callable[[], int | None]) -> int:
+    try:
+        return action() or 0
+    except (InputError, OSError) as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        module = str(error.name).partition(".")[0]
+        usual = INSTALL_ROS if module.endswith("_msgs") else "Run `pip install .` in the project's folder."
+        message = f"this needs {error.name}, which {sys.executable} cannot import. {REMEDIES.get(module, usual)}"
+    except KeyboardInterrupt:
+        return INTERRUPTED_STATUS
+    print(f"{program}: {message}", file=sys.stderr)
+    return 1
