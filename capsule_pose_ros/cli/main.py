@@ -8,6 +8,8 @@ from capsule_pose_ros.cli.failures import exit_status
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
+    "poses": "poses",
+    "simulate": "simulate",
     "train": "train",
     "setup-ros": "setup_ros",
 }

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -101,7 +102,7 @@ def _read_layout(table: Table) -> _Layout:
         ):
             raise InputError(f"{table.path} has two rigid bodies named {''.join(name)}. Rename one in Motive.")
     pairs = [] if settings_row is None else lowered[settings_row]
-    settings = dict(zip(pairs, pairs[1:], strict=False))
+    settings = dict(pairwise(pairs))
     time_column = next(column for column, cell in enumerate(lowered[axes_row]) if cell in ("time", "time (seconds)"))
     return _Layout(settings, time_column, bodies)
 

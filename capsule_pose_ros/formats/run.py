@@ -17,7 +17,7 @@ from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
 from capsule_pose_ros.formats.image import EncodedFrame, read_image
 from capsule_pose_ros.formats.text import Table, read_text
-from capsule_pose_ros.formats.tum import format_stamp, format_tum, read_tum
+from capsule_pose_ros.formats.tum import format_stamp, read_tum, tum_lines
 
 FORMAT_VERSION = 1
 DEFAULT_WORLD_FRAME_ID = "phantom"
@@ -105,7 +105,8 @@ def write_run(
         notes = {"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}
         (draft / "run.json").write_text(json.dumps(notes) + "\n")
         if truth is not None:
-            (draft / "groundtruth.txt").write_text(format_tum(truth))
+            with (draft / "groundtruth.txt").open("w") as file:
+                file.writelines(tum_lines(truth))
     return count
 
 

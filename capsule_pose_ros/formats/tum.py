@@ -2,10 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-
-import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -20,16 +19,19 @@ def format_stamp(stamp_ns: int) -> str:
     return f"{Decimal(int(stamp_ns)).scaleb(-9):.9f}"
 
 
-def format_tum(trajectory: Trajectory) -> str:
-    rows = np.hstack([trajectory.positions_m, trajectory.quats_xyzw]).tolist()
+def tum_lines(trajectory: Trajectory) -> Iterator[str]:
     line = "{}" + " {:.9f}" * len(COLUMNS) + "\n"
-    return "".join(
-        line.format(format_stamp(stamp), *row) for stamp, row in zip(trajectory.stamps_ns, rows, strict=True)
-    )
+    rows = zip(trajectory.stamps_ns, trajectory.positions_m, trajectory.quats_xyzw, strict=True)
+    for stamp_ns, position_m, quat_xyzw in rows:
+        yield line.format(format_stamp(stamp_ns), *position_m.tolist(), *quat_xyzw.tolist())
+
+
+def format_tum(trajectory: Trajectory) -> str:
+    return "".join(tum_lines(trajectory))
 
 
 def read_tum(path: Path) -> Trajectory:
-    """Rows of NaN or with a zero quaternion are where tracking was lost, and are left out. An empty file has no poses."""
+    """Rows of NaN or with a zero quaternion mark lost tracking, and are left out. An empty file has no poses."""
     table = Table(path, columns=8)
     order = _column_order(table)
     poses: dict[int, list[float]] = {}
