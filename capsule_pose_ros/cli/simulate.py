@@ -1,0 +1,53 @@
+"""Render a run through the simulated stomach."""
+
+import argparse
+from pathlib import Path
+
+from capsule_pose_ros.core.errors import InputError
+
+LIMITS = {
+    "frames": (1, 200_000),
+    "seed": (0, 2**32 - 1),
+    "rate": (0.1, 1000),
+    "stomach": (0, 2**32 - 1),
+    "size": (0.5, 3),
+    "contrast": (0, 2),
+    "deformation": (0, 3),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("out", type=Path, metavar="OUT", help="the run folder to create")
+    add("--camera", default="naneye", metavar="C", help="naneye (default), voyager or potensic")
+    add("--frames", type=int, default=2000, metavar="N", help="default: %(default)s")
+    add("--seed", type=int, default=0, metavar="S", help="picks the path, not the stomach (default: 0)")
+    add("--motion", default="steered", help="steered (by a magnet; default) or tumbling")
+    add("--rate", type=float, metavar="HZ", help="frames per second of simulated time (default: the camera's)")
+    add("--stomach", type=int, default=0, metavar="N", help="another shape and texture; shipped models know only 0")
+    add("--size", type=float, default=1.0, metavar="FACTOR", help="scales the stomach")
+    add("--contrast", type=float, default=1.0, metavar="FACTOR", help="scales vessels and mottling")
+    add("--deformation", type=float, default=0.0, metavar="MM", help="the wall sways by up to this much on each axis")
+    add("--round-border", action="store_true", help="a round image on black, as through an endoscope")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for name, (low, high) in LIMITS.items():
+        value = getattr(arguments, name)
+        if value is not None and not low <= value <= high:
+            raise InputError(f"--{name} {value} is out of range. Give a value from {low} to {high}.")
+
+    from tqdm import tqdm
+
+    from capsule_pose_ros.formats.atomic import refuse_existing
+    from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID, write_run
+    from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+    from capsule_pose_ros.simulation.stomach import Anatomy
+
+    refuse_existing(arguments.out)
+    anatomy = Anatomy(arguments.stomach, arguments.size, arguments.contrast, arguments.deformation * 1e-3)
+    capsule = SimulatedCapsule(arguments.camera, arguments.seed, arguments.motion, anatomy, arguments.round_border)
+    stamps_ns = capsule.stamps_ns(arguments.frames, arguments.rate)
+    frames = tqdm(capsule.frames(stamps_ns), "Rendering", len(stamps_ns), unit="frame", disable=None)
+    write_run(arguments.out, capsule.camera, frames, capsule.path.trajectory(stamps_ns), SIMULATED_WORLD_FRAME_ID)
+    print(f"Wrote {len(stamps_ns)} frames ({stamps_ns[-1] * 1e-9:.1f} s) to {arguments.out}")

@@ -1,0 +1,1 @@
+"""A simulated stomach, capsule and motion-capture rig."""
