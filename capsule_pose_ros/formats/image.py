@@ -10,7 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
 
-MIN_IMAGE_SIDE_PX = 2
+MIN_IMAGE_SIDE_PX = 4
 MAX_IMAGE_SIDE_PX = 4096
 
 # Channels, and the conversion to BGR. OpenCV names a Bayer pattern by its second row and column, ROS by its first.
@@ -142,6 +142,14 @@ def read_image(path: Path) -> np.ndarray:
     if not path.is_file():
         raise InputError(f"{path} is missing. Restore it, or take it out of the list of frames.")
     return decode_compressed(path.read_bytes(), path)
+
+
+def deinterlaced(image: np.ndarray) -> np.ndarray:
+    """Keeps the field of the even rows, which shows one instant, and interpolates the others. No pixel moves."""
+    result, field = image.copy(), image[::2]
+    result[1 : 2 * len(field) - 1 : 2] = cv2.addWeighted(field[:-1], 0.5, field[1:], 0.5, 0)
+    result[-1] = field[-1]
+    return result
 
 
 def _is_cut_jpeg(buffer: np.ndarray) -> bool:

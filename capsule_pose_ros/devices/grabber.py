@@ -1,0 +1,80 @@
+"""Drains a source in a thread of its own, so that frames never queue and a failed source never blocks the caller."""
+
+import threading
+import time
+from dataclasses import replace
+
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.devices.capture import SILENCE_S, Capture, Source
+from capsule_pose_ros.formats.image import deinterlaced
+
+RETRY_S = 0.2
+# A driver may block for seconds after an unplug. The thread is a daemon, so closing need not wait that out.
+CLOSE_WAIT_S = 1.0
+
+
+class Grabber:
+    """Keeps the newest frame only, and opens a live source again whenever it fails.
+
+    `finished` means that a recording has ended, or has failed with the `problem` given.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.received = 0
+        self.finished = False
+        self._overwritten = 0
+        self._error = ""
+        self._newest: Capture | None = None
+        self._newest_s = time.monotonic()
+        self._changed = threading.Condition()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="grabber", daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped(self) -> int:
+        """Whole frames that a newer one replaced."""
+        return self._overwritten + self.source.dropped
+
+    @property
+    def damaged(self) -> int:
+        return self.source.damaged
+
+    @property
+    def problem(self) -> str:
+        """What is wrong, with the remedy. Empty while all is well."""
+        if not self._error and self.source.is_live and time.monotonic() - self._newest_s > SILENCE_S:
+            return "The camera gives no whole frames. Check its cable and power."
+        return self._error or self.source.warning
+
+    def take(self, timeout_s: float) -> Capture | None:
+        """The newest frame that has not been taken, waiting at most `timeout_s` for one."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._newest, timeout_s)
+            capture, self._newest = self._newest, None
+        if capture and self.source.deinterlace:
+            return replace(capture, image_bgr=deinterlaced(capture.image_bgr), jpeg=None)
+        return capture
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join(CLOSE_WAIT_S)
+
+    def _run(self) -> None:
+        while True:
+            try:
+                for capture in self.source.captures(self._stop):
+                    self._offer(capture)
+            except (InputError, OSError) as error:
+                self._error = str(error)
+            if not self.source.is_live or self._stop.wait(RETRY_S):
+                self.finished = True
+                return
+
+    def _offer(self, capture: Capture) -> None:
+        with self._changed:
+            self._overwritten += self._newest is not None
+            self._newest, self._newest_s, self._error = capture, time.monotonic(), ""
+            self.received += 1
+            self._changed.notify()

@@ -1,0 +1,59 @@
+"""Recordings, played at the pace at which they were made."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.trajectory import GAP_STEPS, Trajectory
+from capsule_pose_ros.devices.capture import Capture, CaptureSettings, Source
+from capsule_pose_ros.formats.bag_run import BagRun
+from capsule_pose_ros.formats.bag_storage import is_bag
+from capsule_pose_ros.formats.recording import read_recording
+from capsule_pose_ros.formats.video import Video
+
+# A player that falls this far behind carries on from now, instead of rushing to catch up.
+MAX_LAG_NS = 250_000_000
+
+
+class Playback(Source):
+    """A run, a bag or a video file."""
+
+    is_live = False
+
+    def __init__(self, path: Path, settings: CaptureSettings) -> None:
+        self._settings = settings
+        self._truth: Trajectory | None = None
+        if path.is_file() and not is_bag(path):
+            self._frames, self.deinterlace = Video(path).frames, settings.deinterlace
+            return
+        recording = read_recording(path)
+        self._frames, self.has_truth = recording.frames, recording.has_truth
+        self.camera = recording.recorded_camera if isinstance(recording, BagRun) else recording.camera
+        self.world_frame_id = recording.world_frame_id
+        if self.has_truth:
+            self._truth = recording.truth()
+            steps_ns = np.diff(self._truth.stamps_ns)
+            self._max_gap_ns = int(GAP_STEPS * np.median(steps_ns)) if len(steps_ns) else 0
+
+    def captures(self, stop: Event) -> Iterator[Capture]:
+        while True:
+            shift_ns = None
+            for frame in self._frames():
+                world_T_camera = self._pose_at(frame.stamp_ns)
+                if shift_ns is None or time.monotonic_ns() - (frame.stamp_ns + shift_ns) > MAX_LAG_NS:
+                    shift_ns = time.monotonic_ns() - frame.stamp_ns
+                    wall_shift_ns = time.time_ns() - frame.stamp_ns
+                if stop.wait((frame.stamp_ns + shift_ns - time.monotonic_ns()) / 1e9):
+                    return
+                stamp_ns = frame.stamp_ns + (0 if self._settings.recorded_stamps else wall_shift_ns)
+                yield Capture(stamp_ns, frame.image_bgr, None, world_T_camera)
+            if not self._settings.loop or stop.wait(1 / self._settings.rate_hz):
+                return
+
+    def _pose_at(self, stamp_ns: int) -> Pose | None:
+        poses = self._truth and self._truth.interpolate(np.array([stamp_ns]), self._max_gap_ns)[0]
+        return poses.pose(0) if poses else None

@@ -1,0 +1,205 @@
+"""A bag as frames, a camera and ground truth, like a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
+from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.bag import POSE_TYPES, STAMPED_POSE_TYPES, TF_TYPE, Bag, BagPoses
+from capsule_pose_ros.formats.image import EncodedFrame
+from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, pose_from_message
+from capsule_pose_ros.formats.poses import pick_pose_topic
+from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID, check_fits
+
+if TYPE_CHECKING:
+    from capsule_pose_ros.formats.rig import Rig
+
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+MARKER_TOPIC, PHANTOM_TOPIC, TRUTH_TOPIC = "mocap/raw/capsule", "mocap/raw/phantom", "mocap/pose"
+LATENCY_TOPIC = "camera/latency"
+ESTIMATE_TOPICS = ("capsule/pose", "capsule/odometry")
+
+
+class BagRun:
+    """Streams the frames; only the poses are held in memory.
+
+    With a rig, the truth comes from the raw marker poses, and the image stamps lose the part of its latency that
+    `camera_node` had not subtracted already. Without one, the poses are those of `capsule_link`, unless
+    `body_T_camera` says otherwise, and nothing is shifted.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        rig: Rig | None = None,
+        image_topic: str | None = None,
+        pose_topic: str | None = None,
+        body: str | None = None,
+        camera: CameraModel | None = None,
+        body_T_camera: Pose | None = None,
+    ) -> None:
+        self.bag = Bag(path)
+        self.image_topic = self._pick_images(image_topic)
+        self.recorded_camera = camera or self._read_camera()
+        self.skipped = 0
+        self._rig, self._wanted_topic, self._body, self._body_T_camera = rig, pose_topic, body, body_T_camera
+
+    def __len__(self) -> int:
+        """The number of image messages. `frames` leaves out those that are damaged or go back in time."""
+        return self.bag.counts[self.image_topic]
+
+    @property
+    def camera(self) -> CameraModel:
+        if self.recorded_camera is None:
+            raise InputError(
+                f"{self.bag.path} holds no calibration for {self.image_topic}. "
+                "Make a run of it with `capsule-pose import --calibration FILE`."
+            )
+        return self.recorded_camera
+
+    @cached_property
+    def applied_latency_ns(self) -> int:
+        """What `camera_node` had subtracted from the image stamps before they were recorded."""
+        topics = self.bag.topics(["std_msgs/msg/Float64"], LATENCY_TOPIC)
+        values_ns = {round(message.data * 1e9) for topic in topics for message in self.bag.messages(topic)}
+        if len(values_ns) > 1:
+            raise InputError(f"{self.bag.path} was recorded with several camera latencies. Record it again with one.")
+        return values_ns.pop() if values_ns else 0
+
+    @property
+    def world_frame_id(self) -> str:
+        if self._rig:
+            return self._rig.world_frame_id
+        return (self.has_truth and self._poses.frame_id) or DEFAULT_WORLD_FRAME_ID
+
+    @property
+    def has_truth(self) -> bool:
+        """False also where the bag has raw marker poses and no rig, or several topics and none was chosen."""
+        topics = self._pose_candidates()
+        usable = len(topics) == 1 and not self._needs_rig(topics[0])
+        return usable or bool(self._rig or self._wanted_topic or self._body)
+
+    @property
+    def has_poses(self) -> bool:
+        return self.has_truth or bool(self._pose_candidates())
+
+    @cached_property
+    def pose_topic(self) -> str:
+        if self._wanted_topic or self._body:
+            return pick_pose_topic(self.bag, self._wanted_topic, self._body, "--pose-topic")
+        topic = _pick_mocap(self.bag, self._pose_candidates())
+        if self._rig and topic in self.bag.topics(POSE_TYPES, TRUTH_TOPIC):
+            raise InputError(
+                f"{self.bag.path} has only {topic}, to which a rig is applied already. "
+                f"Leave --rig out, or add --pose-topic {topic} if it holds raw marker poses."
+            )
+        return topic
+
+    def truth(self) -> Trajectory:
+        """The optical frame's pose, at the rate of the motion capture."""
+        if self._rig:
+            return self._rig.camera_trajectory(self._poses.trajectory, _read_phantom(self.bag))
+        if self._needs_rig(self.pose_topic):
+            raise InputError(
+                f"{self.bag.path} holds the pose of the markers, not of the camera. "
+                "Run `capsule-pose calibrate rig`, and give its result to `capsule-pose import --rig`."
+            )
+        return self._poses.trajectory.transformed(body_T_new=self._body_T_camera or self._read_mounting())
+
+    def frames(self) -> Iterator[Frame]:
+        return (frame for frame, _ in self._read_frames())
+
+    def stored_frames(self) -> Iterator[Frame | EncodedFrame]:
+        """The same frames, but compressed ones as their own bytes."""
+        return (encoded or frame for frame, encoded in self._read_frames())
+
+    def _read_frames(self) -> Iterator[tuple[Frame, EncodedFrame | None]]:
+        shift_ns = self.applied_latency_ns - self._rig.latency_ns if self._rig else 0
+        self.skipped, last_ns, cause = 0, None, ""
+        for message in self.bag.messages(self.image_topic):
+            try:
+                frame = frame_from_message(message)
+            except InputError as error:
+                self.skipped, cause = self.skipped + 1, str(error)
+                continue
+            stamp_ns = frame.stamp_ns + shift_ns
+            if last_ns is not None and stamp_ns <= last_ns:
+                self.skipped += 1
+                continue
+            if self.recorded_camera:
+                check_fits(f"{self.image_topic} in {self.bag.path}", frame.image_bgr, self.recorded_camera)
+            last_ns = stamp_ns
+            encoded = None if hasattr(message, "encoding") else EncodedFrame(stamp_ns, message.data.tobytes())
+            yield Frame(stamp_ns, frame.image_bgr), encoded
+        if last_ns is None:
+            raise InputError(f"{self.bag.path} has no usable image on {self.image_topic}. {cause}")
+
+    @cached_property
+    def _poses(self) -> BagPoses:
+        return self.bag.poses(self.pose_topic, self._body)
+
+    def _needs_rig(self, topic: str) -> bool:
+        return not self._body_T_camera and topic in self.bag.topics(POSE_TYPES, MARKER_TOPIC)
+
+    def _pose_candidates(self) -> list[str]:
+        return _mocap_topics(self.bag, (MARKER_TOPIC, TRUTH_TOPIC) if self._rig else (TRUTH_TOPIC, MARKER_TOPIC))
+
+    def _pick_images(self, wanted: str | None) -> str:
+        topics = self.bag.topics(IMAGE_TYPES)
+        if not wanted:
+            ours = [name for name in topics if name.removesuffix("/compressed").endswith("camera/image_raw")] or topics
+            topics = [name for name in ours if not name.endswith("/compressed") or name.rpartition("/")[0] not in ours]
+        return self.bag.pick("image", "--image-topic", topics, wanted)
+
+    def _read_camera(self) -> CameraModel | None:
+        topics = self.bag.topics(["sensor_msgs/msg/CameraInfo"])
+        namespace = self.image_topic.removesuffix("/compressed").rpartition("/")[0]
+        beside = [name for name in topics if name.rpartition("/")[0] == namespace]
+        if len(beside or topics) != 1:
+            return None
+        return next(filter(None, map(camera_from_info, self.bag.messages((beside or topics)[0]))), None)
+
+    def _read_mounting(self) -> Pose:
+        for topic in self.bag.topics([TF_TYPE], "tf_static"):
+            for message in self.bag.messages(topic):
+                for each in message.transforms:
+                    if each.header.frame_id.endswith("capsule_link") and each.child_frame_id.endswith("optical_frame"):
+                        return pose_from_message(each.transform) or LINK_T_OPTICAL
+        return LINK_T_OPTICAL
+
+
+def read_bag_mocap(path: Path, topic: str | None = None) -> tuple[Trajectory, Trajectory | None]:
+    """The raw poses of the capsule's markers and, if recorded, of the phantom's."""
+    bag = Bag(path)
+    topic = pick_pose_topic(bag, topic, None) if topic else _pick_mocap(bag, _mocap_topics(bag, (MARKER_TOPIC,)))
+    return bag.poses(topic).trajectory, _read_phantom(bag)
+
+
+def _pick_mocap(bag: Bag, candidates: list[str]) -> str:
+    if not candidates and (others := bag.topics(POSE_TYPES)):
+        raise InputError(
+            f"{bag.path} has no motion capture topic. "
+            f"If one of {', '.join(others)} holds the truth and not an estimate, name it with --pose-topic."
+        )
+    return bag.pick("motion capture", "--pose-topic", candidates)
+
+
+def _mocap_topics(bag: Bag, preferred: tuple[str, ...]) -> list[str]:
+    """The first of `preferred` that is there, or else every pose topic that is not our own estimate or the phantom."""
+    for ending in preferred:
+        if topics := bag.topics(STAMPED_POSE_TYPES, ending):
+            return topics
+    others = {name for ending in (*ESTIMATE_TOPICS, PHANTOM_TOPIC) for name in bag.topics(POSE_TYPES, ending)}
+    return [name for name in bag.topics(STAMPED_POSE_TYPES) if name not in others]
+
+
+def _read_phantom(bag: Bag) -> Trajectory | None:
+    topics = bag.topics(STAMPED_POSE_TYPES, PHANTOM_TOPIC)
+    return bag.poses(bag.pick("phantom", "--pose-topic", topics)).trajectory if topics else None
