@@ -1,0 +1,1 @@
+"""Calibration of the camera and of the rig."""
