@@ -8,6 +8,7 @@ from capsule_pose_ros.cli.failures import exit_status
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
+    "import": "import_run",
     "poses": "poses",
     "simulate": "simulate",
     "train": "train",

@@ -7,12 +7,14 @@ from threading import Event
 
 import numpy as np
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import GAP_STEPS, Trajectory
 from capsule_pose_ros.devices.capture import Capture, CaptureSettings, Source
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.recording import read_recording
+from capsule_pose_ros.formats.rig import Rig
 from capsule_pose_ros.formats.video import Video
 
 # A player that falls this far behind carries on from now, instead of rushing to catch up.
@@ -24,13 +26,13 @@ class Playback(Source):
 
     is_live = False
 
-    def __init__(self, path: Path, settings: CaptureSettings) -> None:
+    def __init__(self, path: Path, settings: CaptureSettings, rig: Rig | None, camera: CameraModel | None) -> None:
         self._settings = settings
         self._truth: Trajectory | None = None
         if path.is_file() and not is_bag(path):
             self._frames, self.deinterlace = Video(path).frames, settings.deinterlace
             return
-        recording = read_recording(path)
+        recording = read_recording(path, rig, camera)
         self._frames, self.has_truth = recording.frames, recording.has_truth
         self.camera = recording.recorded_camera if isinstance(recording, BagRun) else recording.camera
         self.world_frame_id = recording.world_frame_id

@@ -66,7 +66,7 @@ class FrameSplitter:
 
 
 class RawStream(LiveSource):
-    """`name` is `tcp://HOST:PORT`, where a relay listens, or the path of a named pipe. Frames are stamped on arrival."""
+    """`name` is `tcp://HOST:PORT`, where a relay listens, or the path of a named pipe. Stamps are arrival times."""
 
     def __init__(self, name: str, settings: CaptureSettings) -> None:
         super().__init__(name, settings)
@@ -108,8 +108,8 @@ class RawStream(LiveSource):
         if splitter.burst_bytes % self._frame_bytes == 0:
             return f"{self.name} sends no frames. Check the camera and the program that relays it."
         return (
-            f"{self.name} sent {splitter.burst_bytes} bytes at a time, but a {self.settings.width}x{self.settings.height} "
-            f"{self._encoding} frame has {self._frame_bytes}. Set the camera's size and pixel format."
+            f"{self.name} sent {splitter.burst_bytes} bytes at a time, but a "
+            f"{self.settings.width}x{self.settings.height} {self._encoding} frame has {self._frame_bytes}. Set the camera's size and pixel format."
         )
 
     @contextmanager

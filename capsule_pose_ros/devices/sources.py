@@ -3,12 +3,14 @@
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import CaptureSettings, LiveSource, Source
 from capsule_pose_ros.devices.network_camera import MjpegCamera, RtspCamera
 from capsule_pose_ros.devices.playback import Playback
 from capsule_pose_ros.devices.raw_stream import RawStream
 from capsule_pose_ros.devices.v4l2 import V4l2Camera
+from capsule_pose_ros.formats.rig import Rig
 
 KINDS = "a device, a named pipe, an http://, rtsp:// or tcp://HOST:PORT address, a video file, a run or a bag"
 _SCHEMES: dict[str, type[LiveSource]] = {
@@ -40,7 +42,9 @@ def live_kind(name: str) -> type[LiveSource] | None:
     return None
 
 
-def open_source(name: str, settings: CaptureSettings) -> Source:
-    """Refuses what can never work. A live source is not touched until its frames are asked for."""
+def open_source(
+    name: str, settings: CaptureSettings, rig: Rig | None = None, camera: CameraModel | None = None
+) -> Source:
+    """A live source is not touched until its frames are asked for. `rig` and `camera` apply to a bag."""
     kind, path = live_kind(name), Path(name).expanduser()
-    return kind(name if "://" in name else str(path), settings) if kind else Playback(path, settings)
+    return kind(name if "://" in name else str(path), settings) if kind else Playback(path, settings, rig, camera)

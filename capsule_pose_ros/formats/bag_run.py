@@ -1,11 +1,8 @@
 """A bag as frames, a camera and ground truth, like a run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
@@ -16,10 +13,8 @@ from capsule_pose_ros.formats.bag import POSE_TYPES, STAMPED_POSE_TYPES, TF_TYPE
 from capsule_pose_ros.formats.image import EncodedFrame
 from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, pose_from_message
 from capsule_pose_ros.formats.poses import pick_pose_topic
+from capsule_pose_ros.formats.rig import Rig
 from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID, check_fits
-
-if TYPE_CHECKING:
-    from capsule_pose_ros.formats.rig import Rig
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 MARKER_TOPIC, PHANTOM_TOPIC, TRUTH_TOPIC = "mocap/raw/capsule", "mocap/raw/phantom", "mocap/pose"
@@ -83,8 +78,7 @@ class BagRun:
     def has_truth(self) -> bool:
         """False also where the bag has raw marker poses and no rig, or several topics and none was chosen."""
         topics = self._pose_candidates()
-        usable = len(topics) == 1 and not self._needs_rig(topics[0])
-        return usable or bool(self._rig or self._wanted_topic or self._body)
+        return bool(self._wanted_topic or self._body) or (len(topics) == 1 and not self._needs_rig(topics[0]))
 
     @property
     def has_poses(self) -> bool:
@@ -121,7 +115,7 @@ class BagRun:
         return (encoded or frame for frame, encoded in self._read_frames())
 
     def _read_frames(self) -> Iterator[tuple[Frame, EncodedFrame | None]]:
-        shift_ns = self.applied_latency_ns - self._rig.latency_ns if self._rig else 0
+        shift_ns = self.applied_latency_ns - self._rig.camera_latency_ns if self._rig else 0
         self.skipped, last_ns, cause = 0, None, ""
         for message in self.bag.messages(self.image_topic):
             try:
@@ -146,7 +140,7 @@ class BagRun:
         return self.bag.poses(self.pose_topic, self._body)
 
     def _needs_rig(self, topic: str) -> bool:
-        return not self._body_T_camera and topic in self.bag.topics(POSE_TYPES, MARKER_TOPIC)
+        return not (self._rig or self._body_T_camera) and topic in self.bag.topics(POSE_TYPES, MARKER_TOPIC)
 
     def _pose_candidates(self) -> list[str]:
         return _mocap_topics(self.bag, (MARKER_TOPIC, TRUTH_TOPIC) if self._rig else (TRUTH_TOPIC, MARKER_TOPIC))

@@ -5,11 +5,16 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.numbered import NumberedFrames, numbered_images
 from capsule_pose_ros.formats.text import Table
 
 RATE_HZ = 30.0
+# The data set's Olympus CF-HQ190L: a fit to its published omnidirectional polynomial, within 0.25 px up to 76 degrees.
+CAMERA = CameraModel(
+    1350, 1080, 767.61, 767.62, 678.545, 542.976, "equidistant", (-0.18564, -0.015638, 0.037261, -0.009103), "c3vd"
+)
 # Allows for matrices that were saved with three decimals.
 _TOLERANCE = 0.01
 

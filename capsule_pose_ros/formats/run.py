@@ -95,7 +95,7 @@ def write_run(
         count = 0
         with (draft / "rgb.txt").open("w") as index:
             for frame in frames:
-                _check_length(folder, count + 1)
+                check_length(folder, count + 1)
                 encoded = frame if isinstance(frame, EncodedFrame) else _encode(frame, suffix)
                 name = f"rgb/{count:06d}{encoded.suffix}"
                 (draft / name).write_bytes(encoded.data)
@@ -115,7 +115,7 @@ def _encode(frame: Frame, suffix: str) -> EncodedFrame:
     return EncodedFrame(frame.stamp_ns, cv2.imencode(suffix, frame.image_bgr, options)[1].tobytes())
 
 
-def _check_length(path: Path, frames: int) -> None:
+def check_length(path: Path, frames: int) -> None:
     if frames > MAX_FRAMES:
         raise InputError(f"{path} is over the limit of {MAX_FRAMES:,} frames for a run. Split it into shorter runs.")
 
@@ -131,7 +131,7 @@ def _read_index(path: Path) -> dict[int, str]:
             raise table.error(line, "no image is named. Use `seconds path`")
         if names.setdefault(stamp_ns, name) != name:
             raise table.error(line, f"a second image for the time {cells[0]}. {table.REPEATED}")
-        _check_length(path, len(names))
+        check_length(path, len(names))
     if not names:
         raise InputError(f"{path} lists no frames. It needs a line of `seconds path` for each image.")
     return names
