@@ -8,10 +8,14 @@ from capsule_pose_ros.cli.failures import exit_status
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
+    "demo": "demo",
+    "localize": "localize",
     "import": "import_run",
     "poses": "poses",
     "simulate": "simulate",
     "train": "train",
+    "record": "record",
+    "doctor": "doctor",
     "setup-ros": "setup_ros",
 }
 

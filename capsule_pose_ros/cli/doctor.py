@@ -1,0 +1,22 @@
+"""Checks a live set-up: ROS, the camera's format and rate, the mocap's version, bodies and clock, and the model."""
+
+import argparse
+
+from capsule_pose_ros.cli.graph_arguments import add_graph_arguments, seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=seconds, default=4.0, metavar="N", help="how long to watch (default: 4)")
+    add_graph_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from capsule_pose_ros.ros.wheels import ensure_tf2_msgs
+
+    ensure_tf2_msgs()
+    from capsule_pose_ros.ros.checkup import check_up
+    from capsule_pose_ros.ros.graph import read_arguments
+
+    findings = list(check_up(read_arguments(dict(arguments.settings)), arguments.seconds))
+    print(*findings, sep="\n")
+    return int(any(finding.has_failed for finding in findings))

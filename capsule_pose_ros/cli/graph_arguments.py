@@ -1,0 +1,34 @@
+"""The NAME:=VALUE arguments of `localize`, `record` and `doctor`."""
+
+import argparse
+import textwrap
+
+from capsule_pose_ros.ros.parameters import ARGUMENTS
+
+
+def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
+    settings = parser.add_argument(
+        "settings", nargs="+", default=[], type=_assignment, metavar="NAME:=VALUE", help="optional; see below"
+    )
+    # With nargs="*", argparse would take none as the answer at the first --option, and refuse those after it.
+    settings.required = False
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "launch arguments:\n" + "\n".join(
+        f"  {name}:={each.default}\n"
+        + textwrap.fill(each.metadata["help"], 79, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        for name, each in ARGUMENTS.items()
+    )
+
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if not value > 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a time above zero")
+    return value
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition(":=")
+    if not name or not sign:
+        raise argparse.ArgumentTypeError(f"`{text}` is not of the form NAME:=VALUE")
+    return name, value

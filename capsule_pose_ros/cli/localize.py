@@ -1,0 +1,24 @@
+"""Runs the graph of localize.launch.py, with the same arguments, where launch_ros is not installed."""
+
+import argparse
+
+from capsule_pose_ros.cli.graph_arguments import add_graph_arguments
+
+POLL_S = 0.2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_graph_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from capsule_pose_ros.ros.graph import describe_graph, read_arguments
+    from capsule_pose_ros.ros.process import stop_on_signals
+    from capsule_pose_ros.ros.supervisor import Supervisor
+
+    supervisor = Supervisor(describe_graph(read_arguments(dict(arguments.settings))))
+    stop = stop_on_signals()
+    with supervisor:
+        while not stop.wait(POLL_S) and not supervisor.poll():
+            pass
+    return int(supervisor.has_failed)

@@ -1,0 +1,28 @@
+"""The executables `camera_node`, `pose_node` and `mocap_node`; also `python -m capsule_pose_ros.cli.nodes NAME`."""
+
+import importlib
+import sys
+from functools import partial
+
+from capsule_pose_ros.cli.failures import exit_status
+from capsule_pose_ros.ros.process import tune_process
+
+
+def run_node(name: str) -> int:
+    def run() -> None:
+        tune_process()
+        from capsule_pose_ros.ros.node import opened, spin
+
+        module = importlib.import_module(f"capsule_pose_ros.ros.{name}")
+        with opened(getattr(module, name.title().replace("_", ""))) as node:
+            spin(node)
+
+    return exit_status(name, run)
+
+
+camera_node = partial(run_node, "camera_node")
+pose_node = partial(run_node, "pose_node")
+mocap_node = partial(run_node, "mocap_node")
+
+if __name__ == "__main__":
+    sys.exit(run_node(sys.argv[1]))

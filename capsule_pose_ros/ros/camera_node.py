@@ -1,0 +1,152 @@
+"""`camera_node`: publishes a camera, a recording or the simulator, stamped at capture."""
+
+import time
+from contextlib import closing
+from dataclasses import replace
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from geometry_msgs.msg import PoseStamped
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.srv import SetCameraInfo
+from std_msgs.msg import Float64
+
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.devices.capture import Capture
+from capsule_pose_ros.devices.grabber import Grabber
+from capsule_pose_ros.formats.atomic import whole
+from capsule_pose_ros.formats.camera_yaml import format_camera
+from capsule_pose_ros.formats.messages import camera_from_info
+from capsule_pose_ros.ros.cadence import Rate
+from capsule_pose_ros.ros.camera_setup import set_up_camera
+from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message, pose_message
+from capsule_pose_ros.ros.monitor import RECORDING_ENDED
+from capsule_pose_ros.ros.mounting import Mounting, choose_world_frame
+from capsule_pose_ros.ros.node import LATCHED, Diagnosis, GraphNode
+from capsule_pose_ros.ros.parameters import SIMULATOR, TRUTH_TOPIC, CameraParameters
+
+POLL_S = 0.1
+# Enough for a recorder to ride out a short stall of its disk.
+IMAGE_QUEUE = 5
+# A live camera whose rate is further than this from the expected one is in the wrong mode, or overloaded.
+RATE_TOLERANCE = 0.2
+
+
+class CameraNode(GraphNode[CameraParameters]):
+    def __init__(self) -> None:
+        super().__init__("camera_node", CameraParameters)
+        sets_clock = self.get_parameter("use_sim_time").value
+        self._setup = setup = set_up_camera(self.settings, recorded_stamps=sets_clock)
+        self._camera = setup.camera
+        self._world_frame_id = choose_world_frame(self.settings.world_frame_id, setup.source.world_frame_id)
+        self._camera_T_link = Mounting(self.settings).camera_T_link
+        self._grabber: Grabber | None = None
+        self._size: tuple[int, int] | None = None
+        self._rate = Rate()
+
+        self._images = self.publisher(Image, "camera/image_raw", IMAGE_QUEUE)
+        self._jpegs = self.publisher(CompressedImage, f"{self._images.topic_name}/compressed", IMAGE_QUEUE)
+        self._infos = self.publisher(CameraInfo, "camera/camera_info")
+        self._truths = self.publisher(PoseStamped, TRUTH_TOPIC) if setup.source.has_truth else None
+        self._clock_out = self.publisher(Clock, "/clock", 1) if sets_clock else None
+        self.publisher(Float64, "camera/latency", LATCHED).publish(Float64(data=(setup.latency_ns or 0) * 1e-9))
+        self.create_service(SetCameraInfo, "camera/set_camera_info", self._set_camera_info)
+        self.start_worker(self._stream)
+
+    def _stream(self) -> None:
+        source = self._setup.source
+        if not source.is_live and self.settings.source != SIMULATOR:
+            self._wait_for_subscriber()
+        self._grabber = Grabber(source)
+        with closing(self._grabber) as grabber:
+            while not self.stopping.is_set():
+                if capture := grabber.take(POLL_S):
+                    self._publish(capture)
+
+    def _wait_for_subscriber(self) -> None:
+        """So that a recording's first frames are not played to nobody."""
+        while not self.stopping.is_set() and not any(
+            each.get_subscription_count() for each in (self._images, self._jpegs)
+        ):
+            time.sleep(POLL_S)
+        # Discovery finishes on the subscriber's side a moment later.
+        self.stopping.wait(2 * POLL_S)
+
+    def _publish(self, capture: Capture) -> None:
+        stamp_ns = capture.stamp_ns - (self._setup.latency_ns or 0)
+        head = header(stamp_ns, self.settings.optical_frame_id)
+        height, width, _ = capture.image_bgr.shape
+        if self._clock_out:
+            self._clock_out.publish(Clock(clock=head.stamp))
+        self._infos.publish(info_message(head, self._camera, width, height))
+        if self._images.get_subscription_count():
+            self._images.publish(image_message(head, capture.image_bgr))
+        if capture.jpeg and self._jpegs.get_subscription_count():
+            self._jpegs.publish(CompressedImage(header=head, format="jpeg", data=byte_array(capture.jpeg)))
+        if self._truths and capture.world_T_camera and self._truths.get_subscription_count():
+            world_T_link = capture.world_T_camera @ self._camera_T_link
+            self._truths.publish(pose_message(stamp_ns, self._world_frame_id, world_T_link))
+        self._size = width, height
+        self._rate.count()
+
+    def _set_camera_info(self, request: SetCameraInfo.Request, reply: SetCameraInfo.Response) -> SetCameraInfo.Response:
+        path = self._setup.calibration_path
+        try:
+            camera = camera_from_info(request.camera_info)
+            if path is None:
+                raise InputError("This source has a calibration of its own. Pass calibration:=FILE to replace it.")
+            if camera is None or (self._size or (camera.width, camera.height)) != (camera.width, camera.height):
+                raise InputError("The calibration is empty, or not for the size of this camera's images.")
+            camera = replace(camera, name=self.settings.camera)
+            with whole(path, overwrite=True) as draft:
+                draft.write_text(format_camera(camera), encoding="utf-8")
+        except (InputError, OSError) as error:
+            reply.status_message = str(error)
+            return reply
+        self._camera, reply.success, reply.status_message = camera, True, f"Saved to {path}."
+        return reply
+
+    def diagnose(self) -> Diagnosis:
+        grabber, latency_ns, rate_hz = self._grabber, self._setup.latency_ns, self._rate.take_hz()
+        values = {
+            "format": self._size and "{}x{}".format(*self._size),
+            "frame_rate_hz": rate_hz,
+            "frames": self._rate.total,
+            "dropped_frames": grabber.dropped if grabber else 0,
+            "damaged_frames": grabber.damaged if grabber else 0,
+            "calibration": (self._setup.calibration_path or "the source's own") if self._camera else "uncalibrated",
+            "latency_ms": "uncalibrated" if latency_ns is None else latency_ns * 1e-6,
+        }
+        return *self._verdict(rate_hz), values
+
+    def _verdict(self, rate_hz: float) -> tuple[bytes, str]:
+        setup, grabber, camera = self._setup, self._grabber, self._camera
+        if grabber is None:
+            return DiagnosticStatus.WARN, "waiting for a subscriber before playing the recording"
+        if grabber.problem:
+            return DiagnosticStatus.WARN if rate_hz else DiagnosticStatus.ERROR, grabber.problem
+        if grabber.finished:
+            return DiagnosticStatus.WARN, RECORDING_ENDED
+        if self._size is None:
+            return DiagnosticStatus.WARN, "waiting for the first frame"
+        if camera is None:
+            return DiagnosticStatus.ERROR, (
+                f"the camera is not calibrated: there is no {setup.calibration_path}. "
+                "Run `capsule-pose calibrate camera`, and pass calibration:=FILE"
+            )
+        if (camera.width, camera.height) != self._size:
+            return DiagnosticStatus.ERROR, (
+                f"{setup.calibration_path} is for {camera.width}x{camera.height}, but the images are "
+                f"{self._size[0]}x{self._size[1]}. Calibrate the camera at the size that it delivers"
+            )
+        if setup.source.is_live and self._rate.is_steady and abs(rate_hz / setup.rate_hz - 1) > RATE_TOLERANCE:
+            return (
+                DiagnosticStatus.WARN,
+                f"the frame rate is not {setup.rate_hz:g} Hz. Check the camera's mode, or set rate_hz",
+            )
+        if setup.latency_ns is None:
+            return DiagnosticStatus.WARN, (
+                "the camera's latency is uncalibrated, so stamps are late. "
+                "Run `capsule-pose calibrate rig`, and pass rig:=FILE"
+            )
+        return DiagnosticStatus.OK, "publishing images"

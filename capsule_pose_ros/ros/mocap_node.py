@@ -1,0 +1,124 @@
+"""`mocap_node`: the ground truth at each image's stamp, and each pose's error against it."""
+
+import time
+from collections import deque
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticStatus
+from geometry_msgs.msg import PoseStamped
+from sensor_msgs.msg import CameraInfo
+from std_msgs.msg import Float64
+from tf2_msgs.msg import TFMessage
+
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
+from capsule_pose_ros.formats.rig import Rig
+from capsule_pose_ros.ros.cadence import Rate
+from capsule_pose_ros.ros.camera_setup import load_rig
+from capsule_pose_ros.ros.messages import pose_message, tf_message
+from capsule_pose_ros.ros.mocap_sources import QUEUE, MotiveSource, TopicSource
+from capsule_pose_ros.ros.mounting import Mounting, choose_world_frame
+from capsule_pose_ros.ros.node import Diagnosis, GraphNode, best_effort
+from capsule_pose_ros.ros.parameters import RAW_TOPICS, MocapParameters
+from capsule_pose_ros.ros.scoring import Scorer
+from capsule_pose_ros.ros.trail import Trail
+from capsule_pose_ros.ros.truth import Truth
+
+# Work in batches costs a fraction of work on each sample, and nothing steers by the truth.
+BATCH_PERIOD_S = 0.04
+TRAIL_PERIOD_S = 0.2
+CAMERA_SILENCE_S = 1.0
+RAW_FRAME_ID = "mocap"
+# A mocap stream whose stamps are further than this from our time runs on another clock.
+CLOCK_TOLERANCE_S = 0.5
+
+
+class MocapNode(GraphNode[MocapParameters]):
+    def __init__(self) -> None:
+        super().__init__("mocap_node", MocapParameters)
+        settings = self.settings
+        # A source's own truth is calibrated already. With no rig, the tracked body is capsule_link itself.
+        rig, mounting = load_rig(settings) if settings.mocap != "auto" else None, Mounting(settings)
+        self._world_frame_id = choose_world_frame(settings.world_frame_id, rig.world_frame_id if rig else None)
+        self._truth = Truth(rig or Rig(mounting.link_T_camera), mounting.camera_T_link, bool(settings.phantom_body))
+        self._scorer = Scorer()
+        self._image_stamps_ns: set[int] = set()
+        self._estimates: deque[tuple[int, Pose]] = deque(maxlen=QUEUE)
+        self._image_s = -CAMERA_SILENCE_S
+        self._published_ns = -1
+        self._rate = Rate()
+
+        self._raw = [self.publisher(PoseStamped, topic, QUEUE) for topic in RAW_TOPICS]
+        self._poses = self.publisher(PoseStamped, "mocap/pose", QUEUE)
+        self._errors = [self.publisher(Float64, f"mocap/{kind}_error", QUEUE) for kind in ("position", "rotation")]
+        self._tf = self.publisher(TFMessage, "/tf", QUEUE) if settings.publish_tf else None
+        self._trail = Trail(self, "mocap/path")
+        self.subscribe(CameraInfo, "camera/camera_info", self._on_image, best_effort(QUEUE))
+        self.subscribe(PoseStamped, "capsule/pose", self._on_estimate, best_effort(QUEUE))
+        self._source = (MotiveSource if "://" in settings.mocap else TopicSource)(self, self._on_body)
+        self.every(BATCH_PERIOD_S, self._work)
+        self.every(TRAIL_PERIOD_S, self._trail.publish)
+
+    def _on_body(self, body: int, stamp: int, mocap_T_body: Pose) -> None:
+        self._truth.bodies[body].add(stamp, mocap_T_body)
+        if self._raw[body].get_subscription_count():
+            self._raw[body].publish(pose_message(stamp, RAW_FRAME_ID, mocap_T_body))
+        if body == 0:
+            self._rate.count()
+
+    def _on_image(self, message: CameraInfo | PoseStamped) -> None:
+        self._image_s = time.monotonic()
+        self._image_stamps_ns.add(stamp_ns(message.header.stamp))
+
+    def _on_estimate(self, message: PoseStamped) -> None:
+        self._on_image(message)
+        if pose := pose_from_message(message.pose):
+            self._estimates.append((stamp_ns(message.header.stamp), pose))
+
+    def _work(self) -> None:
+        before_ns, fresh_ns = self._truth.newest_ns, self._truth.collect()
+        newest_ns = self._truth.newest_ns
+        if newest_ns < before_ns:
+            self._scorer, self._published_ns = Scorer(), -1
+            self._image_stamps_ns.clear()
+            self._estimates.clear()
+        # While no images come, the truth goes out at its own stamps.
+        if time.monotonic() - self._image_s > CAMERA_SILENCE_S:
+            self._image_stamps_ns.update(fresh_ns)
+        due_ns = sorted(stamp for stamp in self._image_stamps_ns if self._published_ns < stamp <= newest_ns)
+        self._image_stamps_ns = set(sorted(stamp for stamp in self._image_stamps_ns if stamp > newest_ns)[-QUEUE:])
+        estimates = dict(each for each in self._estimates if each[0] <= newest_ns)
+        self._estimates = deque((each for each in self._estimates if each[0] > newest_ns), QUEUE)
+        if not due_ns and not estimates:
+            return
+
+        truth = self._truth.at(np.array(sorted({*due_ns, *estimates})))
+        for row in np.flatnonzero(truth.stamps_ns > self._published_ns).tolist():
+            self._publish_truth(int(truth.stamps_ns[row]), truth.pose(row))
+        for errors in self._scorer.score(estimates, truth):
+            for publisher, error in zip(self._errors, errors, strict=True):
+                publisher.publish(Float64(data=error))
+
+    def _publish_truth(self, stamp: int, world_T_link: Pose) -> None:
+        self._published_ns = stamp
+        message = pose_message(stamp, self._world_frame_id, world_T_link)
+        self._poses.publish(message)
+        self._trail.add(message)
+        if self._tf:
+            self._tf.publish(tf_message(message, self.settings.truth_frame_id))
+
+    def diagnose(self) -> Diagnosis:
+        rate_hz = self._rate.take_hz()
+        age_s = (self.now_ns() - self._truth.newest_ns) * 1e-9 if rate_hz and self._truth.newest_ns >= 0 else None
+        figures = self._scorer.take_figures()
+        values = {**self._source.describe(), "mocap_rate_hz": rate_hz, "age_ms": age_s and age_s * 1e3, **figures}
+        if age_s is None:
+            return DiagnosticStatus.ERROR, f"the error is unknown: {self._source.problem}", values
+        if self._rate.is_steady and not -CLOCK_TOLERANCE_S < age_s < CLOCK_TOLERANCE_S + 1:
+            return DiagnosticStatus.ERROR, "the tracker's stamps are not on this clock. Synchronize the hosts", values
+        if self._scorer.has_time_offset:
+            text = (
+                "the poses lead or lag the truth, so the camera's latency has changed. Run `capsule-pose calibrate rig`"
+            )
+            return DiagnosticStatus.WARN, text, values
+        return DiagnosticStatus.OK, "receiving ground truth", values

@@ -1,0 +1,143 @@
+"""Every node parameter, with its default and meaning. The launch arguments and config/params.yaml come from here."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, TypeVar
+
+from capsule_pose_ros.core.errors import InputError
+
+CAMERA_NAMES = ("naneye", "voyager", "potensic")
+SIMULATOR = "sim"
+RAW_TOPICS = ("mocap/raw/capsule", "mocap/raw/phantom")
+TRUTH_TOPIC = "camera/truth"
+
+
+def parameter(default: Any, help: str, choices: tuple[str, ...] = ()) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices})
+
+
+@dataclass(frozen=True)
+class SharedParameters:
+    world_frame_id: str = parameter(
+        "", "The frame of every pose. Empty: the model's. A simulation's stays sim_phantom."
+    )
+    link_frame_id: str = parameter("capsule_link", "The capsule's body: x forward, z up.")
+    optical_frame_id: str = parameter("camera_optical_frame", "The camera: x right, y down, z forward.")
+    camera_xyz_m: tuple[float, ...] = parameter((0.0, 0.0, 0.0), "Where the lens sits in capsule_link, in metres.")
+    camera_rpy_rad: tuple[float, ...] = parameter(
+        (0.0, 0.0, 0.0), "The camera's roll, pitch and yaw in capsule_link, in radians. Zero looks along x, upright."
+    )
+    publish_tf: bool = parameter(True, "Whether the pose, the mounting and the truth go to TF as well.")
+    rig: str = parameter("", "The file from `capsule-pose calibrate rig`: marker offset, phantom and camera latency.")
+
+
+@dataclass(frozen=True)
+class CameraParameters(SharedParameters):
+    camera: str = parameter(
+        "naneye",
+        "The kind of camera; none when another node publishes the images.",
+        (*CAMERA_NAMES, "none"),
+    )
+    source: str = parameter(SIMULATOR, "sim, a device, a URL, tcp://HOST:PORT, a pipe, a video file, a run or a bag.")
+    calibration: str = parameter(
+        "", "The camera's calibration. Empty: the source's own, else ~/.ros/camera_info/CAMERA.yaml."
+    )
+    loop: bool = parameter(False, "Whether a video, run or bag starts again at its end.")
+    width: int = parameter(0, "The image's width in pixels. 0: the camera's usual.")
+    height: int = parameter(0, "The image's height in pixels. 0: the camera's usual.")
+    rate_hz: float = parameter(0.0, "The frame rate that a live camera should have. 0: the camera's usual.")
+    pixel_format: str = parameter(
+        "", "What a device or raw stream sends: mjpeg, yuyv, bgra8, bayer_rggb10 and so on. Empty: its usual."
+    )
+    deinterlace: str = parameter(
+        "auto", "Whether to keep one field only. auto: for voyager.", ("auto", "true", "false")
+    )
+    black_level: int = parameter(0, "Subtracted from a raw stream's pixels, in the sensor's counts.")
+    gains_rgb: tuple[float, ...] = parameter((1.0, 1.0, 1.0), "A raw stream's white balance.")
+    seed: int = parameter(1000, "Picks the simulated path. The shipped models were not trained on this one.")
+    natnet_port: int = parameter(0, "The loopback port on which the simulator serves NatNet. 0: any free one.")
+
+
+@dataclass(frozen=True)
+class PoseParameters(SharedParameters):
+    model: str = parameter("phantom", "A folder from `capsule-pose train`, or a shipped model's name.")
+    position_tolerance_m: float = parameter(0.0, "The largest 95% position bound to vouch for. 0: the model's.")
+    rotation_tolerance_rad: float = parameter(0.0, "The largest 95% rotation bound to vouch for. 0: the model's.")
+    max_age_s: float = parameter(0.5, "No pose goes out for an image stamped longer ago than this. 0: any age.")
+    deadline_s: float = parameter(0.1, "The QoS deadline offered with the pose and the odometry. 0: none.")
+    image_transport: str = parameter(
+        "auto",
+        "Which images to take. auto: compressed ones if nobody publishes raw ones.",
+        ("auto", "raw", "compressed"),
+    )
+
+
+@dataclass(frozen=True)
+class MocapParameters(SharedParameters):
+    mocap: str = parameter(
+        "auto", "The ground truth: none, natnet://HOST, a PoseStamped topic, or /tf. auto: the source's own, if any."
+    )
+    body: str = parameter("", "The capsule's rigid body: Motive's name or id, or a TF frame. Empty: Motive's only one.")
+    phantom_body: str = parameter("", "The phantom's rigid body, TF frame or topic, if it has markers.")
+    up_axis: str = parameter("y", "The up axis that Motive streams.", ("y", "z"))
+    interface: str = parameter("", "This machine's IP address on Motive's network. Empty: that of the route to Motive.")
+    truth_frame_id: str = parameter("capsule_truth", "The TF frame of the true capsule_link.")
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    """Launch arguments that belong to no node."""
+
+    rviz: bool = parameter(False, "Whether to open RViz.")
+    use_sim_time: bool = parameter(False, "Whether to follow /clock. camera_node publishes it for a recording.")
+    namespace: str = parameter("", "The namespace of the nodes and their topics.")
+    params_file: str = parameter("", "A ROS parameter file. Empty: the shipped config/params.yaml.")
+
+
+NODES: dict[str, type[SharedParameters]] = {
+    "camera_node": CameraParameters,
+    "pose_node": PoseParameters,
+    "mocap_node": MocapParameters,
+}
+ARGUMENTS = {each.name: each for kind in (*NODES.values(), GraphOptions) for each in fields(kind)}
+
+P = TypeVar("P", bound=SharedParameters | GraphOptions)
+
+
+def parameters_from(kind: type[P], values: Mapping[str, Any]) -> P:
+    """Takes those of `values` that are parameters of this kind, as text or as YAML reads them."""
+    return kind(**{each.name: checked(each, values[each.name]) for each in fields(kind) if each.name in values})
+
+
+def checked(parameter: Field[Any], value: Any) -> Any:
+    default, choices = parameter.default, parameter.metadata["choices"]
+    try:
+        result = _convert(value, default)
+        if not choices:
+            return result
+        if result.lower() in choices:
+            return result.lower()
+    except (ValueError, TypeError, KeyError):
+        pass
+    kinds = {bool: "true or false", int: "a whole number, 0 or more", float: "a number such as 0.5, 0 or more"}
+    expected = kinds.get(type(default), "three numbers, as in [0.0, 0.1, 0.2]" if type(default) is tuple else "text")
+    raise InputError(f"{parameter.name} cannot be `{value}`. Give {' or '.join(choices) or expected}.")
+
+
+def _convert(value: Any, like: Any) -> Any:
+    if isinstance(like, bool):
+        return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+    if isinstance(like, str):
+        if isinstance(value, list | dict):
+            raise TypeError
+        return "" if value is None else str(value)
+    if isinstance(like, tuple):
+        numbers = tuple(map(float, value.strip("[]() ").split(",") if isinstance(value, str) else value))
+        if len(numbers) != len(like) or not math.isfinite(sum(numbers)):
+            raise ValueError
+        return numbers
+    number = type(like)(str(value))
+    if not 0 <= number < 2**31:
+        raise ValueError
+    return number

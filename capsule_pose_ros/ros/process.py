@@ -1,0 +1,34 @@
+"""Set-up of a process that moves images in real time, and ends when it is told to."""
+
+import ctypes
+import os
+import signal
+import threading
+
+from capsule_pose_ros.formats.resources import resource_path
+
+# From glibc's malloc.h, and the largest threshold that it takes.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+HEAP_BLOCK_BYTES = 32 * 2**20
+
+
+def tune_process() -> None:
+    """Call it before NumPy and rclpy are loaded."""
+    # Thread pools cost more than they gain on arrays this small, and spin while they wait.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ.setdefault(name, "1")
+    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+        os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(resource_path("config") / "fastdds.xml"))
+    # By default each copy of a large image is fresh memory, whose page faults are most of the transport's time.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_BYTES)
+    libc.mallopt(M_TRIM_THRESHOLD, 2 * HEAP_BLOCK_BYTES)
+
+
+def stop_on_signals() -> threading.Event:
+    """An event that SIGINT, SIGTERM and SIGHUP set from now on. A hang-up that nohup has turned off stays off."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: stop.set())
+    return stop

@@ -1,0 +1,78 @@
+# Every parameter, at its default. Copy this file, keep what you change, and pass it as params_file:=FILE.
+# A NAME:=VALUE on the command line wins over the file.
+
+/**:
+  ros__parameters:
+    # The frame of every pose. Empty: the model's. A simulation's stays sim_phantom.
+    world_frame_id: ""
+    # The capsule's body: x forward, z up.
+    link_frame_id: "capsule_link"
+    # The camera: x right, y down, z forward.
+    optical_frame_id: "camera_optical_frame"
+    # Where the lens sits in capsule_link, in metres.
+    camera_xyz_m: [0.0, 0.0, 0.0]
+    # The camera's roll, pitch and yaw in capsule_link, in radians. Zero looks along x, upright.
+    camera_rpy_rad: [0.0, 0.0, 0.0]
+    # Whether the pose, the mounting and the truth go to TF as well.
+    publish_tf: true
+    # The file from `capsule-pose calibrate rig`: marker offset, phantom and camera latency.
+    rig: ""
+
+/**/camera_node:
+  ros__parameters:
+    # The kind of camera; none when another node publishes the images.
+    camera: "naneye"
+    # sim, a device, a URL, tcp://HOST:PORT, a pipe, a video file, a run or a bag.
+    source: "sim"
+    # The camera's calibration. Empty: the source's own, else ~/.ros/camera_info/CAMERA.yaml.
+    calibration: ""
+    # Whether a video, run or bag starts again at its end.
+    loop: false
+    # The image's width in pixels. 0: the camera's usual.
+    width: 0
+    # The image's height in pixels. 0: the camera's usual.
+    height: 0
+    # The frame rate that a live camera should have. 0: the camera's usual.
+    rate_hz: 0.0
+    # What a device or raw stream sends: mjpeg, yuyv, bgra8, bayer_rggb10 and so on. Empty: its usual.
+    pixel_format: ""
+    # Whether to keep one field only. auto: for voyager.
+    deinterlace: "auto"
+    # Subtracted from a raw stream's pixels, in the sensor's counts.
+    black_level: 0
+    # A raw stream's white balance.
+    gains_rgb: [1.0, 1.0, 1.0]
+    # Picks the simulated path. The shipped models were not trained on this one.
+    seed: 1000
+    # The loopback port on which the simulator serves NatNet. 0: any free one.
+    natnet_port: 0
+
+/**/pose_node:
+  ros__parameters:
+    # A folder from `capsule-pose train`, or a shipped model's name.
+    model: "phantom"
+    # The largest 95% position bound to vouch for. 0: the model's.
+    position_tolerance_m: 0.0
+    # The largest 95% rotation bound to vouch for. 0: the model's.
+    rotation_tolerance_rad: 0.0
+    # No pose goes out for an image stamped longer ago than this. 0: any age.
+    max_age_s: 0.5
+    # The QoS deadline offered with the pose and the odometry. 0: none.
+    deadline_s: 0.1
+    # Which images to take. auto: compressed ones if nobody publishes raw ones.
+    image_transport: "auto"
+
+/**/mocap_node:
+  ros__parameters:
+    # The ground truth: none, natnet://HOST, a PoseStamped topic, or /tf. auto: the source's own, if any.
+    mocap: "auto"
+    # The capsule's rigid body: Motive's name or id, or a TF frame. Empty: Motive's only one.
+    body: ""
+    # The phantom's rigid body, TF frame or topic, if it has markers.
+    phantom_body: ""
+    # The up axis that Motive streams.
+    up_axis: "y"
+    # This machine's IP address on Motive's network. Empty: that of the route to Motive.
+    interface: ""
+    # The TF frame of the true capsule_link.
+    truth_frame_id: "capsule_truth"
