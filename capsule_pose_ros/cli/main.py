@@ -8,6 +8,7 @@ from capsule_pose_ros.cli.failures import exit_status
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
+    "calibrate": "calibrate",
     "demo": "demo",
     "localize": "localize",
     "import": "import_run",

@@ -1,5 +1,7 @@
 """Endless, smooth paths through the stomach."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -16,8 +18,18 @@ RADIAL_REACH = 0.55
 ROUND_TRIP_S = 43.0
 
 
-class CapsulePath:
-    """The optical frame's pose at any time. The capsule sweeps from end to end while it looks around.
+class CameraPath(ABC):
+    """The optical frame's pose at any time. Times count from the start of the path."""
+
+    @abstractmethod
+    def trajectory(self, stamps_ns: np.ndarray) -> Trajectory: ...
+
+    def pose(self, time_s: float) -> Pose:
+        return self.trajectory(np.array([round(time_s * 1e9)])).pose(0)
+
+
+class CapsulePath(CameraPath):
+    """The capsule sweeps from end to end while it looks around.
 
     `steered`: a magnet sets heading and pitch, and the capsule's weight holds its roll near level.
     `tumbling`: it turns about all three axes, about twice as fast, with bursts.
@@ -35,11 +47,7 @@ class CapsulePath:
         self._wobbles = [Wander(rng, 0.3, 1.6) for _ in range(3)]
         self._pace = Wander(rng, 0.05, 0.4)
 
-    def pose(self, time_s: float) -> Pose:
-        return self.trajectory(np.array([round(time_s * 1e9)])).pose(0)
-
     def trajectory(self, stamps_ns: np.ndarray) -> Trajectory:
-        """`stamps_ns` count from the start of the path."""
         times_s = stamps_ns * 1e-9
         rotations = self._world_R_link(times_s) * Rotation.from_matrix(LINK_T_OPTICAL.rotation)
         return Trajectory(stamps_ns, self._positions_m(times_s), rotations.as_quat())

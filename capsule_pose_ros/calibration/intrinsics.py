@@ -1,0 +1,119 @@
+"""Calibrates a lens from sightings of the board."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from capsule_pose_ros.calibration.board_poses import NUDGE, locate_board
+from capsule_pose_ros.calibration.sightings import Sightings
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.errors import InputError
+
+MAX_VIEWS = 60
+# The recording is cut into this many stretches, and every fourth one is held out.
+STRETCHES = 12
+# A view this many times worse than the median is blurred or misread.
+OUTLIER_RATIO = 2.5
+MIN_TILT_SPREAD_DEG = 6.0
+# Corners must come this far from the centre towards each edge, as a share of the picture's shorter half-side.
+MIN_REACH = 0.6
+# Errors are judged as angles, so that the limits hold at any resolution.
+MAX_RESIDUAL_DEG = 0.3
+MAX_UNCERTAINTY_DEG = 0.3
+REMEDY = "Film the board tilted by about 30 degrees in every direction, and in every part of the picture."
+
+
+@dataclass(frozen=True)
+class LensCalibration:
+    """`uncertainty_px` is the largest standard deviation among the focal lengths and the principal point."""
+
+    camera: CameraModel
+    views: int
+    rms_px: float
+    held_out_views: int
+    held_out_rms_px: float
+    uncertainty_px: float
+
+
+def calibrate_lens(sightings: Sightings, fisheye: bool = False, name: str = "camera") -> LensCalibration:
+    """Fits without the held-out views and checks on them; only then fits on all."""
+    corners_px, (width, height) = sightings.corners_px, sightings.size
+    held_out = np.arange(len(corners_px)) * STRETCHES // len(corners_px) % 4 == 2
+    seen_px, unseen_px = _varied(corners_px[~held_out]), _varied(corners_px[held_out])
+    _check_reach(corners_px, width, height)
+    trial, _, _ = _fit(_first_guess(seen_px, width, height, fisheye, name), seen_px)
+    held_out_rms_px = float(np.median(locate_board(trial, unseen_px).rms_px))
+
+    poses = locate_board(trial, corners_px)
+    sharp = poses.rms_px < OUTLIER_RATIO * np.median(poses.rms_px)
+    tilt_deg = np.degrees(np.linalg.svd(np.cov(poses.rotations.apply([0, 0, 1])[sharp].T))[1][1] ** 0.5)
+    if not tilt_deg >= MIN_TILT_SPREAD_DEG:
+        raise InputError(f"The board's tilt varies by only {tilt_deg:.1f} degrees about one of its axes. {REMEDY}")
+    views_px = _varied(corners_px[sharp])
+    camera, rms_px, uncertainty_px = _fit(trial, views_px)
+    if not np.degrees(held_out_rms_px / camera.fx) <= MAX_RESIDUAL_DEG:
+        raise InputError(
+            f"The lens model misses held-out corners by {held_out_rms_px:.2f} px. Check that the board is flat, "
+            f"move more slowly, or try {'without' if fisheye else 'with'} --fisheye."
+        )
+    if not np.degrees(uncertainty_px / camera.fx) <= MAX_UNCERTAINTY_DEG:
+        raise InputError(f"The views leave the focal length or centre uncertain by {uncertainty_px:.1f} px. {REMEDY}")
+    return LensCalibration(camera, len(views_px), rms_px, len(unseen_px), held_out_rms_px, uncertainty_px)
+
+
+def _varied(corners_px: np.ndarray) -> np.ndarray:
+    """Up to MAX_VIEWS views, each as unlike the earlier ones as can be."""
+    shapes = corners_px.reshape(len(corners_px), -1)
+    distances, chosen = np.full(len(shapes), np.inf), []
+    for _ in range(min(MAX_VIEWS, len(shapes))):
+        chosen.append(distances.argmax())
+        distances = np.minimum(distances, np.linalg.norm(shapes - shapes[chosen[-1]], axis=1))
+    return corners_px[np.unique(chosen)]
+
+
+def _check_reach(corners_px: np.ndarray, width: int, height: int) -> None:
+    """The shorter side sets the scale, so that a round picture on a wide frame can pass."""
+    x, y = (corners_px.reshape(-1, 2) - [width / 2, height / 2]).T / (min(width, height) / 2)
+    reaches = {"left": -x.min(), "right": x.max(), "top": -y.min(), "bottom": y.max()}
+    if missed := [side for side, reach in reaches.items() if reach < MIN_REACH]:
+        raise InputError(f"The board never comes near the picture's {' or '.join(missed)} edge. {REMEDY}")
+
+
+def _first_guess(corners_px: np.ndarray, width: int, height: int, fisheye: bool, name: str) -> CameraModel:
+    """The distortion-free lens that fits best, from very wide to narrow."""
+    lens = ("equidistant", (0.0,) * 4) if fisheye else ("plumb_bob", (0.0,) * 5)
+    focals_px = max(width, height) * np.geomspace(0.3, 2.0, 8)
+    cameras = [CameraModel(width, height, f, f, (width - 1) / 2, (height - 1) / 2, *lens, name) for f in focals_px]
+    return min(cameras, key=lambda camera: float(np.mean(locate_board(camera, corners_px[:15]).rms_px)))
+
+
+def _fit(start: CameraModel, corners_px: np.ndarray) -> tuple[CameraModel, float, float]:
+    """The lens, its residual and its uncertainty. The board's poses are solved anew for each lens that is tried."""
+    poses = locate_board(start, corners_px)
+
+    def lens(values: np.ndarray) -> CameraModel:
+        fx, fy, cx, cy, *distortion = values.tolist()
+        # Higher radial terms stay zero: they fit noise, and then bend the picture's corners, which no board reaches.
+        distortion += [0.0] * (len(start.distortion) - len(distortion))
+        return CameraModel(
+            start.width, start.height, fx, fy, cx, cy, start.distortion_model, (*distortion,), start.name
+        )
+
+    def errors_px(values: np.ndarray) -> np.ndarray:
+        return locate_board(lens(values), corners_px, poses).errors_px.ravel()
+
+    def jacobian(values: np.ndarray) -> np.ndarray:
+        nonlocal poses
+        poses = locate_board(lens(values), corners_px, poses)
+        nudged = np.stack([lens(values + step).project(poses.points) for step in NUDGE * np.eye(len(values))], axis=-1)
+        by_lens = (nudged - lens(values).project(poses.points)[..., None]).reshape(len(nudged), -1, len(values)) / NUDGE
+        # What a change of pose can make up for says nothing about the lens.
+        return (by_lens - poses.jacobians @ (np.linalg.pinv(poses.jacobians) @ by_lens)).reshape(-1, len(values))
+
+    terms = 3 if start.distortion_model == "equidistant" else 4
+    values = [start.fx, start.fy, start.cx, start.cy, *start.distortion[:terms]]
+    result = least_squares(errors_px, values, jacobian, x_scale="jac", ftol=1e-6, max_nfev=60)
+    variance = np.mean(result.fun**2)
+    deviations = np.sqrt(variance * (np.linalg.pinv(result.jac, rcond=1e-15) ** 2).sum(axis=1))
+    return lens(result.x), float(np.sqrt(2 * variance)), float(deviations[:4].max())
