@@ -29,6 +29,12 @@ class Reason(Enum):
     DEFORMED = "the tissue no longer fits the map"
 
 
+def error_bounds(covariances: np.ndarray) -> np.ndarray:
+    """The 95% bounds (..., 2) on the errors of position and rotation, for covariances (..., 6, 6)."""
+    blocks = np.stack([covariances[..., :3, :3], covariances[..., 3:, 3:]], axis=-3)
+    return SIGMAS_95_3DOF * np.sqrt(np.linalg.eigvalsh(blocks)[..., -1])
+
+
 @dataclass(frozen=True)
 class Tolerances:
     """The largest 95% error bounds that may be vouched for."""
@@ -39,8 +45,7 @@ class Tolerances:
     def admit(self, covariance: np.ndarray) -> bool:
         if not np.isfinite(covariance).all():
             return False
-        variances = np.linalg.eigvalsh(np.stack([covariance[:3, :3], covariance[3:, 3:]]))[:, -1]
-        position_m, rotation_rad = SIGMAS_95_3DOF * np.sqrt(variances)
+        position_m, rotation_rad = error_bounds(covariance)
         return bool(position_m <= self.position_m and rotation_rad <= self.rotation_rad)
 
 

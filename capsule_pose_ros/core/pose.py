@@ -56,5 +56,10 @@ class Pose:
         return Pose(self.rotation @ other.rotation, self.apply(other.position_m))
 
 
+def eyes_m(cameras_T_world: np.ndarray) -> np.ndarray:
+    """The positions (n, 3) in the world of cameras given as (n, 3, 4) matrices."""
+    return -np.einsum("nji,nj->ni", cameras_T_world[:, :, :3], cameras_T_world[:, :, 3])
+
+
 # REP 103: the body is x forward, y left, z up; the optical frame is x right, y down, z forward.
 LINK_T_OPTICAL = Pose(np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]), np.zeros(3))

@@ -100,4 +100,6 @@ def _checked(path: Path, checksums: dict[str, int]) -> Path:
 
 def _refuse_large(path: Path, size_bytes: int) -> None:
     if size_bytes > MAX_MODEL_BYTES:
-        raise InputError(f"{path} holds {size_bytes / 1e6:.0f} MB; the limit is {MAX_MODEL_BYTES // 10**6} MB. {REMEDY}")
+        raise InputError(
+            f"{path} holds {size_bytes / 1e6:.0f} MB; the limit is {MAX_MODEL_BYTES // 10**6} MB. {REMEDY}"
+        )

@@ -10,6 +10,7 @@ from capsule_pose_ros.localization.matching import XX, XY, YY, X, Y
 
 # A match counts half at this squared Mahalanobis distance.
 HALF_WEIGHT_CHI2 = 6.0
+INLIER_CHI2 = 12.0
 
 
 @kernel

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
@@ -13,6 +14,8 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.run import Run
 
 MIN_FRAMES = 50
+# A sample is a glitch when it lies this many of the nearby steps off the median of its neighbours.
+GLITCH_STEPS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,17 @@ class PosedFrames:
         return PosedFrames(self.runs, self.run_numbers[rows], self.frame_numbers[rows], self.truth.select(rows))
 
 
+def trusted_truth(run: Run) -> Trajectory:
+    """The ground truth without its glitches, such as a swapped marker, which interpolation would smear."""
+    truth = run.truth()
+    kept = np.ones(len(truth), bool)
+    for values in (truth.positions_m, truth.rotations.as_matrix().reshape(-1, 9)) if len(truth) > 1 else ():
+        steps = np.linalg.norm(np.diff(values, axis=0, append=values[-2:-1]), axis=1)
+        off = np.linalg.norm(values - median_filter(values, (5, 1), mode="nearest"), axis=1)
+        kept &= off <= GLITCH_STEPS * np.maximum(median_filter(steps, 11), np.median(steps)) + 1e-9
+    return truth.select(kept)
+
+
 def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = None) -> PosedFrames:
     """Interpolates each run's ground truth to its frames, whose stamps are late by that run's delay."""
     if len({run.world_frame_id for run in runs}) > 1:
@@ -44,7 +58,7 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
         raise InputError(f"The runs lie in different world frames: {frames}. Train one model for each scene.")
     columns = []
     for number, run in enumerate(runs):
-        truth, covered = run.truth().interpolate(run.stamps_ns - (delays_ns[number] if delays_ns else 0))
+        truth, covered = trusted_truth(run).interpolate(run.stamps_ns - (delays_ns[number] if delays_ns else 0))
         if not covered.any():
             raise InputError(
                 f"{run.folder}: no frame lies within the time span of groundtruth.txt. Put both on one clock, in seconds."

@@ -1,0 +1,100 @@
+"""Makes each patch the mean of its sightings, which removes the noise, blur and glints of any one frame."""
+
+import numpy as np
+
+from capsule_pose_ros.core.pose import eyes_m
+from capsule_pose_ros.localization.kernel import kernel
+from capsule_pose_ros.localization.matching import CORRELATION, TEXELS, X, Y, new_scratch, sample
+from capsule_pose_ros.localization.patches import PATCH_TEXELS, Patches, place, texel_steps
+from capsule_pose_ros.mapping.footage import Footage, Sightings
+from capsule_pose_ros.mapping.seeding import limit_tilt
+
+# Templates are scaled to this deviation: fine enough to match, coarse enough to compress.
+TEMPLATE_CONTRAST = 14.0
+# Holds the tilt of a patch whose sightings all look from one side, in squared template units.
+TILT_DAMPING = 3e4
+
+
+def average_appearance(footage: Footage, poses: np.ndarray, patches: Patches, sightings: Sightings) -> Patches:
+    """New templates, lines of sight and tilts."""
+    eyes, count = eyes_m(poses), len(patches.points_m)
+    sums, weights, sights, tilt_normals = _accumulate(
+        footage.details, footage.view.matrix @ poses, eyes, patches, sightings
+    )
+    templates = sums / (weights + 0.1)
+    templates -= templates.mean(axis=1, keepdims=True)
+    templates *= TEMPLATE_CONTRAST / (templates.std(axis=1, keepdims=True) + 1e-9)
+    sights /= np.linalg.norm(sights, axis=1, keepdims=True)
+
+    tilts = np.linalg.solve(tilt_normals[:, :, :2] + TILT_DAMPING * np.eye(2), tilt_normals[:, :, 2:]).clip(-0.5, 0.5)
+    lengths_m = np.linalg.norm(patches.axes_m, axis=2, keepdims=True)
+    axes_m = patches.axes_m + tilts * lengths_m * patches.sights[:, None]
+    normals = np.cross(axes_m[:, 0], axes_m[:, 1])
+    normals = limit_tilt(normals / np.linalg.norm(normals, axis=1, keepdims=True), sights)
+    # Sliding the axes along the line of sight tilts the patch without changing how it looks from there.
+    axes_m -= (axes_m @ normals[:, :, None]) / (normals * sights).sum(axis=1)[:, None, None] * sights[:, None]
+    return patches._replace(
+        axes_m=axes_m.astype(np.float32),
+        sights=sights.astype(np.float32),
+        templates=templates.round().clip(-127, 127).astype(np.int8).reshape(count, PATCH_TEXELS, PATCH_TEXELS),
+    )
+
+
+@kernel
+def _accumulate(
+    details: np.ndarray, projections: np.ndarray, eyes: np.ndarray, patches: Patches, sightings: Sightings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each patch: weighted sums of texels, their weights, the summed line of sight, and the tilt's equations."""
+    count, n, s = len(patches.points_m), PATCH_TEXELS, new_scratch()
+    sums, weights = np.zeros((count, TEXELS), np.float32), np.zeros((count, TEXELS), np.float32)
+    sights, tilt_normals, h = 1e-3 * patches.sights.astype(np.float64), np.zeros((count, 2, 3)), s.view_H_texels
+    for k in range(len(sightings.frames)):
+        frame, row, found = sightings.frames[k], sightings.points[k], sightings.matches[k]
+        projection = projections[frame]
+        level = place(patches, row, projection, h)
+        if level < 0:
+            continue
+        x, y = h[0, 2] / h[2, 2], h[1, 2] / h[2, 2]
+        for j in range(3):
+            h[0, j] += (found[X] - x) * h[2, j]
+            h[1, j] += (found[Y] - y) * h[2, j]
+        visible = sample(details[frame], level, 0.0, 0.0, n, s)
+        template, energy, product = patches.templates[row].reshape(-1), np.float32(1), np.float32(0)
+        mean = s.values[:TEXELS].sum() / (visible + 1e-3)
+        for t in range(TEXELS):
+            s.values[t] -= np.float32(mean) * s.weights[t]
+            energy += s.values[t] ** 2
+            product += s.values[t] * template[t]
+        trust, gain = np.float32(found[CORRELATION] ** 4), np.float32(np.sqrt(visible / energy))
+        for t in range(TEXELS):
+            sums[row, t] += trust * gain * s.values[t]
+            weights[row, t] += trust * s.weights[t]
+        distance_m = 0.0
+        for j in range(3):
+            distance_m += (patches.points_m[row, j] - eyes[frame, j]) ** 2
+        for j in range(3):
+            sights[row, j] += trust * (patches.points_m[row, j] - eyes[frame, j]) / np.sqrt(distance_m)
+
+        # Lifting a texel by its own size along the usual line of sight would move its image by (du, dv) texels.
+        p, q, r = 0.0, 0.0, 0.0
+        for j in range(3):
+            p += (projection[0, j] - x * projection[2, j]) * patches.sights[row, j]
+            q += (projection[1, j] - y * projection[2, j]) * patches.sights[row, j]
+            r += patches.axes_m[row, 0, j] ** 2
+        xu, xv, yu, yv = texel_steps(h)
+        scale = np.sqrt(r) / h[2, 2] / (xu * yv - xv * yu)
+        du, dv = (yv * p - xv * q) * scale, (xu * q - yu * p) * scale
+        match_gain = found[CORRELATION] ** 2 * energy / max(product, 1.0)
+        uu = uv = vv = ur = vr = 0.0
+        for v in range(1, n - 1):
+            for u in range(1, n - 1):
+                t = v * n + u
+                slope = du * (float(template[t + 1]) - template[t - 1]) + dv * (
+                    float(template[t + n]) - template[t - n]
+                )
+                a, b = 0.5 * s.weights[t] * slope * (u - (n - 1) / 2), 0.5 * s.weights[t] * slope * (v - (n - 1) / 2)
+                residual = template[t] - s.values[t] / match_gain
+                uu, uv, vv, ur, vr = uu + a * a, uv + a * b, vv + b * b, ur + a * residual, vr + b * residual
+        for i, j, value in ((0, 0, uu), (0, 1, uv), (1, 0, uv), (1, 1, vv), (0, 2, ur), (1, 2, vr)):
+            tilt_normals[row, i, j] += trust * value
+    return sums, weights, sights, tilt_normals

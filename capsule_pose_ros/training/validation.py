@@ -1,0 +1,82 @@
+"""Judges a map model on frames that it was not built from, and sets its covariance and tolerances by them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from capsule_pose_ros.core.estimate import Estimate, Tolerances, error_bounds
+from capsule_pose_ros.core.metrics import CHI2_95_6DOF, error_vectors, mahalanobis_squared
+from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.model import Model, ModelCard
+from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.training.frames import PosedFrames
+
+# Held-back stretches adjoin the training frames, so a new path is a little harder: aim above 95%.
+COVERED_SHARE = 0.965
+MIN_VARIANCE_SCALE = 0.5
+MIN_FIXES = 10
+# The position tolerance is at least this share of the scene's size; the rotation's moves the wall by as much.
+SCENE_SHARE = 0.025
+# Tolerances leave this much room above the bound of nine held-back frames in ten.
+HEADROOM = 1.5
+# In a scene the size of an organ nothing worse is ever vouched for. In a larger one the limit grows with the scene.
+ORGAN_SIZE_M = 0.5
+ORGAN_TOLERANCES = np.array([0.005, np.radians(5.0)])
+LARGE_SCENE_TOLERANCES = np.array([0.1, np.radians(15.0)])
+MIN_LOCALIZED_SHARE = 0.5
+
+
+def scene_tolerances(points_m: np.ndarray, depth_m: float, bounds: np.ndarray | None = None) -> Tolerances:
+    """`bounds` is the usual 95% error bound, in metres and radians."""
+    size_m = float(np.linalg.norm(np.ptp(np.percentile(points_m, (1, 99), axis=0), axis=0)))
+    wanted = SCENE_SHARE * size_m / np.array([1.0, depth_m])
+    limits = ORGAN_TOLERANCES if size_m < ORGAN_SIZE_M else LARGE_SCENE_TOLERANCES * (size_m, 1.0)
+    return Tolerances(*np.minimum(np.maximum(wanted, 0 if bounds is None else HEADROOM * bounds), limits).tolist())
+
+
+def validated_card(model: Model, held: PosedFrames) -> ModelCard:
+    card, anything = model.card, Tolerances(np.inf, np.inf)
+    errors, covariances = _localize(model, held, anything)
+    if len(errors) >= MIN_FIXES:
+        scale = max(
+            float(np.quantile(mahalanobis_squared(errors, covariances), COVERED_SHARE)) / CHI2_95_6DOF,
+            MIN_VARIANCE_SCALE,
+        )
+        bounds = np.quantile(error_bounds(scale * covariances), 0.9, axis=0)
+        tolerances = scene_tolerances(model.arrays["points_m"], card.settings["depth_m"], bounds)
+        card = replace(card, tolerances=tolerances, settings={**card.settings, "variance_scale": scale})
+    model = replace(model, card=card)
+    tracked, single = (_figures(model, held, single_frame) for single_frame in (False, True))
+    localizes = tracked["share_within_tolerances"] >= MIN_LOCALIZED_SHARE
+    return replace(
+        card, validation={"localizes": localizes, "frames": len(held), "tracked": tracked, "single_frame": single}
+    )
+
+
+def _figures(model: Model, held: PosedFrames, single_frame: bool) -> dict[str, Any]:
+    """A median counts a frame without a pose as a failure, and is None when half the frames have none."""
+    tolerances = model.card.tolerances
+    lengths = np.linalg.norm(_localize(model, held, tolerances, single_frame)[0].reshape(-1, 2, 3), axis=2)
+    medians = np.sort(lengths, axis=0)[len(held) // 2].tolist() if len(lengths) > len(held) // 2 else [None, None]
+    within = (lengths <= (tolerances.position_m, tolerances.rotation_rad)).all(axis=1)
+    return {
+        "share_published": len(lengths) / len(held),
+        "share_within_tolerances": int(within.sum()) / len(held),
+        "median_position_m": medians[0],
+        "median_rotation_rad": medians[1],
+    }
+
+
+def _localize(
+    model: Model, held: PosedFrames, tolerances: Tolerances, single_frame: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The error vectors and covariances of the frames that get a pose."""
+    estimates: list[Estimate] = []
+    for number in np.unique(held.run_numbers):
+        localizer = Localizer(model, held.runs[number].camera, tolerances, single_frame)
+        estimates += [localizer.localize(held.frame(row)) for row in np.flatnonzero(held.run_numbers == number)]
+    fixes = [estimate.fix for estimate in estimates if estimate.fix]
+    truth = held.truth.select(np.array([estimate.fix is not None for estimate in estimates]))
+    errors = error_vectors(Trajectory.from_poses(truth.stamps_ns, (fix.world_T_camera for fix in fixes)), truth)
+    return errors, np.array([fix.covariance for fix in fixes]).reshape(-1, 6, 6)
