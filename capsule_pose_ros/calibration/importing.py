@@ -146,20 +146,21 @@ def _read_video(path: Path, options: ImportOptions) -> _Content:
         return read_motive(take, name, options.units).transformed(z_up_T_world(options.up_axis))
 
     truth = rig.camera_trajectory(body(options.body), body(options.phantom_body) if options.phantom_body else None)
-    # The offset found between the two files contains the camera's latency, so the rig's is not applied.
-    if options.offset is None:
-        from capsule_pose_ros.calibration.video_clock import camera_turns, fit_video_clock
+    # Imported here because it loads the compiler, which no other import needs.
+    from capsule_pose_ros.calibration.video_clock import VideoClock, find_video_clock
 
+    # The offset between the two files contains the camera's latency, so the rig's is not applied.
+    if options.offset is None:
         shown = tqdm(frames(), "Finding the time offset", video.listed_frames, False, unit="frame", disable=None)
-        offset_ns, drift = fit_video_clock(camera_turns(shown, camera), truth)
+        clock = find_video_clock(shown, camera, truth)
     elif abs(options.offset) < 1e9:
-        offset_ns, drift = round(options.offset * 1e9), 0.0
+        clock = VideoClock(round(options.offset * 1e9))
     else:
         raise InputError(f"--offset {options.offset} is not a number of seconds. Correct it.")
-    shifted = (Frame(round(each.stamp_ns * (1 + drift)) + offset_ns, each.image_bgr) for each in frames())
-    notes = [f"The video starts at {offset_ns / 1e9:.3f} s of {take.name}."]
-    if drift:
-        notes.append(f"Its frame rate was wrong by {drift:.2%}, which is corrected.")
+    shifted = (Frame(int(clock.to_mocap(each.stamp_ns)), each.image_bgr) for each in frames())
+    notes = [f"The video starts at {clock.offset_ns / 1e9:.3f} s of {take.name}."]
+    if clock.drift:
+        notes.append(f"Its frame rate was wrong by {clock.drift:.2%}, which is corrected.")
     return replace(content, frames=shifted, truth=truth, world_frame_id=rig.world_frame_id, notes=notes)
 
 

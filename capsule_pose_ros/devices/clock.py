@@ -12,8 +12,8 @@ DRIFT_STRETCHES = 10
 # Quartz clocks differ by less than this.
 MAX_DRIFT = 500e-6
 # A delivery this much later than the fit allows is a stall. One that lasts is a clock that was set.
-STEP_NS = 100_000_000
-STEP_PATIENCE_NS = 1_000_000_000
+STEP_NS = 10_000_000
+STEP_PATIENCE_NS = 2_000_000_000
 
 
 class ClockMap:
@@ -34,7 +34,7 @@ class ClockMap:
         excess_ns = local_ns - self.to_local(remote_ns)
         self._late_since_ns = (self._late_since_ns or local_ns) if excess_ns > STEP_NS else None
         stepped = self._late_since_ns is not None and local_ns - self._late_since_ns > STEP_PATIENCE_NS
-        if stepped or excess_ns < -STEP_NS or remote_ns < self._latest_ns - STEP_PATIENCE_NS:
+        if stepped or excess_ns < -STEP_NS or remote_ns < self._latest_ns - STRETCH_NS:
             self._lowest.clear()
             self._late_since_ns = None
         self._latest_ns = remote_ns
@@ -52,11 +52,11 @@ class ClockMap:
 
     def _fit(self) -> None:
         """The line below all points that is highest at the middle of the window."""
-        points = np.array(self._lowest)
-        times, offsets = (points - points[-1]).T.astype(float)
+        last_ns, last_offset_ns = self._lowest[-1]
+        times, offsets = np.array([(at - last_ns, offset - last_offset_ns) for at, offset in self._lowest], float).T
         self.drift = 0.0
-        if len(points) >= DRIFT_STRETCHES:
-            half = len(points) // 2
+        if len(times) >= DRIFT_STRETCHES:
+            half = len(times) // 2
             slopes = (offsets[half:, None] - offsets[:half]) / np.maximum(times[half:, None] - times[:half], 1)
             self.drift = float(np.clip(slopes.min(axis=0).max(), -MAX_DRIFT, MAX_DRIFT))
         self._anchor = self._lowest[int(np.argmin(offsets - self.drift * times))]

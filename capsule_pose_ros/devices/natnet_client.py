@@ -6,7 +6,7 @@ import struct
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from capsule_pose_ros.core.errors import InputError
@@ -57,12 +57,14 @@ class NatNetClient:
         self._upkeep_s = self._frame_s = self._answer_s = -SILENCE_S
         self._last_stamp_ns = 0
         self._fault = ""
-        self._ids: list[int | None] = [None] * len(self._bodies)
-        self._models_stale = True
+        self._models_stale, self._models_changed = True, False
         self.server: ServerInfo | None = None
         self.body_names: dict[int, str] = {}
         self.clock = ClockMap()
         self.damaged = 0
+        self._ids = [self._find(body) for body in self._bodies]
+        self._by_name = None in self._ids
+        self._upkeep()
 
     @property
     def problem(self) -> str:
@@ -81,8 +83,6 @@ class NatNetClient:
 
     def poll(self, timeout_s: float) -> list[MocapSample]:
         """Waits for packets, at most `timeout_s`. It also connects and reconnects, so call it steadily."""
-        if time.monotonic() >= self._upkeep_s:
-            self._upkeep()
         samples = []
         wait_s = min(timeout_s, UPKEEP_PERIOD_S)
         for _ in range(MAX_PACKETS_PER_POLL):
@@ -99,6 +99,8 @@ class NatNetClient:
             except PacketError as error:
                 self.damaged += 1
                 self._fault = str(error)
+        if time.monotonic() >= self._upkeep_s:
+            self._upkeep()
         return samples
 
     def close(self) -> None:
@@ -138,10 +140,13 @@ class NatNetClient:
 
     def _on_server(self, server: ServerInfo) -> None:
         """Motive may have restarted with other bodies, so their ids are looked up again."""
-        self._answer_s, self._models_stale, self._fault = time.monotonic(), True, ""
-        self._send(natnet.pack(Message.REQUEST_MODELS))
+        self._answer_s, self._fault = time.monotonic(), ""
+        self._ask_for_models()
         if server.version < natnet.OLDEST_VERSION:
             self._fault = f"Motive streams NatNet {server.version[0]}.{server.version[1]}. Update it to 2.5 or later."
+        if server.multicast is None:
+            # Before 3.0 it names no data port. By default that follows the command port.
+            server = replace(server, data_port=self._address[1] + 1)
         if server == self.server:
             return
         if self._data:
@@ -158,23 +163,32 @@ class NatNetClient:
 
     def _on_frame(self, frame: MocapFrame, clock_hz: int | None, arrival_ns: int) -> MocapSample | None:
         self._frame_s = time.monotonic()
-        if frame.models_changed:
-            self._models_stale = True
-            self._send(natnet.pack(Message.REQUEST_MODELS))
-        self._fault = self._find_fault(frame)
+        if frame.models_changed and not self._models_changed:
+            self._ask_for_models()
+        self._models_changed, self._fault = frame.models_changed, self._find_fault(frame)
         if frame.edit_mode:
             return None
-        if clock_hz and frame.transmit_ticks:
-            sent_ns = frame.transmit_ticks * 10**9 // clock_hz
-            exposure_ns = frame.exposure_ticks * 10**9 // clock_hz or sent_ns
-        else:
-            sent_ns = exposure_ns = round(frame.seconds * 1e9)
-        self.clock.observe(sent_ns, arrival_ns)
-        stamp_ns = self.clock.to_local(exposure_ns)
-        if self._models_stale or 0 <= self._last_stamp_ns - stamp_ns < SILENCE_S * 1e9:
+        stamp_ns = self._stamp_ns(frame, clock_hz, arrival_ns)
+        if (self._models_stale and self._by_name) or 0 <= self._last_stamp_ns - stamp_ns < SILENCE_S * 1e9:
             return None
         self._last_stamp_ns = stamp_ns
         return MocapSample(stamp_ns, tuple(self._pose(frame, body_id) for body_id in self._ids))
+
+    def _ask_for_models(self) -> None:
+        self._models_stale = True
+        self._send(natnet.pack(Message.REQUEST_MODELS))
+
+    def _stamp_ns(self, frame: MocapFrame, clock_hz: int | None, arrival_ns: int) -> int:
+        """Zero means that the server gives no such time."""
+        ticks = [each for each in (frame.exposure_ticks, frame.transmit_ticks) if each]
+        if clock_hz and ticks:
+            exposure_ns, sent_ns = ticks[0] * 10**9 // clock_hz, ticks[-1] * 10**9 // clock_hz
+        elif frame.seconds > 0:
+            exposure_ns = sent_ns = round(frame.seconds * 1e9)
+        else:
+            return arrival_ns
+        self.clock.observe(sent_ns, arrival_ns)
+        return self.clock.to_local(exposure_ns)
 
     def _pose(self, frame: MocapFrame, body_id: int | None) -> Pose | None:
         body = None if body_id is None else frame.bodies.get(body_id)
@@ -188,7 +202,7 @@ class NatNetClient:
     def _find_fault(self, frame: MocapFrame) -> str:
         if frame.edit_mode:
             return "Motive is in edit mode, so its stream may be a replayed take. Switch it to live mode."
-        if self._models_stale and not self.body_names:
+        if self._models_stale and self._by_name and not self.body_names:
             return "Motive has not sent its list of rigid bodies."
         for body, body_id in zip(self._bodies, self._ids, strict=True):
             if body_id not in frame.bodies and body_id not in self.body_names:

@@ -53,7 +53,7 @@ class MjpegCamera(_NetworkCamera):
                         clock.observe(remote_ns, stamp_ns)
                         stamp_ns = clock.to_local(remote_ns)
                     yield from self._from_jpeg(stamp_ns, jpeg)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError, OverflowError, http.client.HTTPException) as error:
             raise InputError(f"{self.name} gives no frames ({error}). Check the address and the camera.") from None
 
 

@@ -109,7 +109,8 @@ class RawStream(LiveSource):
             return f"{self.name} sends no frames. Check the camera and the program that relays it."
         return (
             f"{self.name} sent {splitter.burst_bytes} bytes at a time, but a "
-            f"{self.settings.width}x{self.settings.height} {self._encoding} frame has {self._frame_bytes}. Set the camera's size and pixel format."
+            f"{self.settings.width}x{self.settings.height} {self._encoding} frame has {self._frame_bytes}. "
+            "Set the camera's size and pixel format."
         )
 
     @contextmanager

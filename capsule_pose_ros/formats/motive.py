@@ -49,6 +49,7 @@ def read_motive(path: Path, body: str | None = None, units: str | None = None) -
     `units`, a key of `METRES_PER_UNIT`, is needed where the file declares none.
     """
     table = Table(path, columns=2)
+    table.drop_cut_row()
     layout = _read_layout(table)
     name = _pick_body(path, list(layout.bodies), body)
     labels = layout.bodies[name]

@@ -16,6 +16,7 @@ OLDEST_VERSION = (2, 5)
 Version = tuple[int, int]
 _HEADER = struct.Struct("<HH")
 _NAME_BYTES = 256
+_MAX_SECONDS = 4e9
 _TRACKED, _MODELS_CHANGED, _EDIT_MODE = 0x01, 0x02, 0x04
 _MARKER_SET, _RIGID_BODY, _SKELETON = 0, 1, 2
 
@@ -28,8 +29,6 @@ class Message(IntEnum):
     FRAME = 7
     DISCONNECT = 9
     KEEP_ALIVE = 10
-    ECHO_REQUEST = 12
-    ECHO_RESPONSE = 13
 
 
 class PacketError(InputError):
@@ -97,12 +96,6 @@ def decode_server_info(payload: bytes) -> ServerInfo:
         return ServerInfo(*sender, clock_hz or None, data_port, multicast, ".".join(map(str, group)))
 
 
-def decode_echo(payload: bytes) -> tuple[int, int]:
-    """The token that the request carried, and the server's ticks when it arrived."""
-    with _reading(payload, "echo") as cursor:
-        return cursor.read("<QQ")
-
-
 def decode_body_names(payload: bytes, version: Version) -> dict[int, str]:
     """The name of each rigid body, by id."""
     names: dict[int, str] = {}
@@ -142,6 +135,8 @@ def decode_frame(payload: bytes, version: Version) -> MocapFrame:
         suffix = _suffix_format(version)
         cursor.offset = max(cursor.offset, len(payload) - struct.calcsize(suffix))
         values = cursor.read(suffix)
+        if not abs(values[0]) < _MAX_SECONDS:
+            raise ValueError
     seconds = values[0]
     exposure_ticks, transmit_ticks = values[1:3] if version >= (3, 0) else (0, 0)
     flags = values[-1] if version >= (2, 6) else 0

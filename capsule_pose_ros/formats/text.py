@@ -71,6 +71,13 @@ class Table:
         """Whether anything but comments precedes the first row."""
         return not all(map(_EMPTY_OR_COMMENT.match, self._lines[: self._first]))
 
+    def drop_cut_row(self) -> None:
+        """In a table of full rows, a last one that lacks both cells and a line end may stop inside a number."""
+        if len(self._lines) > self._first + 1 and self._lines[-1].count(self.separator) < self._lines[-2].count(
+            self.separator
+        ):
+            self._lines.pop()
+
     def heading(self) -> list[list[str]]:
         """The cells of the lines above the first row, comments among them."""
         lines = [line.lstrip("# ") for line in self._lines[: self._first]]
