@@ -14,6 +14,7 @@ from capsule_pose_ros.formats.board import INNER_CORNERS, SQUARES
 SEARCH_HEIGHT_PX = 500
 # Wider than any square of a board that is wholly in view.
 PAPER_WINDOW_PX = 85
+INK_LEVEL = 160
 MIN_SIGHTINGS = 12
 _CONVERGED = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 30, 0.005)
 
@@ -52,8 +53,12 @@ def find_corners(image_bgr: np.ndarray) -> np.ndarray | None:
     # A lamp beside the lens lights the paper very unevenly. With that divided out, one threshold does.
     window = (PAPER_WINDOW_PX, PAPER_WINDOW_PX)
     even = cv2.divide(scaled, cv2.blur(cv2.dilate(scaled, np.ones(window, np.uint8)), window), scale=255)
-    found, rough_px = cv2.findChessboardCorners(even, INNER_CORNERS, flags=0)
-    if not found:
+    # The second try leaves the threshold to OpenCV, for a board in poor contrast.
+    for attempt in (cv2.threshold(even, INK_LEVEL, 255, cv2.THRESH_BINARY)[1], even):
+        found, rough_px = cv2.findChessboardCorners(attempt, INNER_CORNERS, flags=0)
+        if found:
+            break
+    else:
         return None
     grid = _oriented(gray, (rough_px.reshape(*INNER_CORNERS[::-1], 2) + 0.5) / scale - 0.5)
     spacing_px = min(np.linalg.norm(np.diff(grid, axis=axis), axis=2).min() for axis in (0, 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.simulation.cameras import simulated_camera
-from capsule_pose_ros.simulation.motion import CapsulePath
+from capsule_pose_ros.simulation.motion import CameraPath, CapsulePath
 from capsule_pose_ros.simulation.renderer import Renderer
 from capsule_pose_ros.simulation.stomach import Anatomy, Stomach
 
@@ -25,7 +25,7 @@ class SimulatedCapsule:
         device = simulated_camera(camera)
         self.camera, self.rate_hz = device.model, device.rate_hz
         self.stomach = Stomach(anatomy)
-        self.path = CapsulePath(self.stomach, seed, motion)
+        self.path: CameraPath = CapsulePath(self.stomach, seed, motion)
         self.renderer = Renderer(self.stomach, self.camera, round_border)
         self._seed, self._exposure_s = seed, device.exposure_s
 

@@ -36,7 +36,9 @@ class SimulatedRig:
     def __init__(self, seed: int = 0, mocap: MocapSettings | None = None) -> None:
         self._device = CAMERAS["naneye"]
         self._start_ns = time.time_ns()
-        self.show_board(seed)
+        # At first someone waves the camera over the calibration board.
+        board = SimulatedBoard(self._device, HandPath(seed))
+        self._scene: tuple[SimulatedBoard | SimulatedCapsule, Pose] = board, MOCAP_T_BOARD
         self.exposures_ns: dict[int, int] = {}
         self._server = NatNetServer({BODY: self._marker_pose, PHANTOM_BODY: lambda _: MOCAP_T_PHANTOM}, mocap)
         self._listener = socket.create_server((LOOPBACK, 0))
@@ -48,13 +50,8 @@ class SimulatedRig:
         for thread in self._threads:
             thread.start()
 
-    def show_board(self, seed: int) -> None:
-        """Someone waves the camera over the calibration board."""
-        scene = SimulatedBoard(self._device, HandPath(seed))
-        self._scene: tuple[SimulatedBoard | SimulatedCapsule, Pose] = scene, MOCAP_T_BOARD
-
-    def show_stomach(self, seed: int, motion: str = "steered") -> None:
-        capsule = SimulatedCapsule(self._device.model.name, seed, motion)
+    def show_stomach(self, capsule: SimulatedCapsule) -> None:
+        """The camera is in the phantom, on the path of this NanEye `capsule`."""
         # The first frame loads the compiled kernels, which must not stall the stream.
         capsule.image(0.0)
         self._scene = capsule, MOCAP_T_PHANTOM
