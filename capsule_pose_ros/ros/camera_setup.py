@@ -59,7 +59,8 @@ def set_up_camera(settings: CameraParameters, recorded_stamps: bool = False) -> 
     if source.is_live and recorded_stamps:
         raise InputError("A live camera cannot run on simulated time. Set use_sim_time:=false.")
     # A recording's reader has applied the rig's latency already.
-    latency_ns = (rig.camera_latency_ns if rig else None) if source.is_live else 0
+    # A rig that was calibrated from a video and a CSV has none, and holds zero.
+    latency_ns = ((rig or Rig()).camera_latency_ns or None) if source.is_live else 0
     if source.camera and not settings.calibration:
         return CameraSetup(source, capture.rate_hz, source.camera, None, latency_ns)
     ros_home = Path(os.environ.get("ROS_HOME", "~/.ros"))

@@ -1,5 +1,6 @@
 """What RViz shows of the localizer. Nothing is drawn or sent without a subscriber."""
 
+import textwrap
 import time
 
 import cv2
@@ -22,6 +23,7 @@ MAX_IMAGE_WIDTH_PX = 480
 LANDMARK_BGR = (0, 255, 0)
 # The text's height, as a share of the map's size; a model without a map is taken for a stomach's.
 TEXT_HEIGHT_SHARE = 0.04
+TEXT_COLUMNS = 48
 STOMACH_CORNERS_M = np.array([[-0.08, -0.08, -0.05], [0.08, 0.08, 0.05]])
 LEVEL_COLOURS = {
     DiagnosticStatus.OK: ColorRGBA(r=0.3, g=0.9, b=0.4, a=1.0),
@@ -56,7 +58,8 @@ class Display:
         self._refreshed_s = time.monotonic()
         self.trail.publish()
         if self._states.get_subscription_count():
-            self._marker.text, self._marker.color = self._status.text, LEVEL_COLOURS[self._status.state.level]
+            self._marker.text = textwrap.fill(self._status.text, TEXT_COLUMNS)
+            self._marker.color = LEVEL_COLOURS[self._status.state.level]
             self._states.publish(self._marker)
 
 
@@ -65,6 +68,8 @@ def _text_marker(world_frame_id: str, points_m: np.ndarray) -> Marker:
     low, high = np.percentile(points_m[:: len(points_m) // 1000 + 1], [1, 99], axis=0)
     marker = Marker(header=header(0, world_frame_id), ns="state", type=Marker.TEXT_VIEW_FACING)
     marker.scale.z = float(TEXT_HEIGHT_SHARE * np.linalg.norm(high - low))
+    # The width of a space. Left at zero, RViz makes it most of a metre.
+    marker.scale.x = marker.scale.z / 2
     position = marker.pose.position
     position.x, position.y, _ = ((low + high) / 2).tolist()
     position.z = float(high[2]) + 2 * marker.scale.z

@@ -1,0 +1,207 @@
+"""Real processes on real DDS, each test in a namespace of its own. ROS is imported only where a test asks for it."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL
+from capsule_pose_ros.formats.messages import stamp_ns
+from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID, write_run
+from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+
+PATIENCE_S = 120
+_numbers = itertools.count()
+
+
+class Process(subprocess.Popen):
+    def __init__(self, command, log, environment):
+        self.log = log
+        with log.open("w") as output:
+            super().__init__(command, stdout=output, stderr=output, env=environment, start_new_session=True)
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def stop(self, number=signal.SIGINT):
+        """As from a terminal, which signals the whole group."""
+        os.killpg(self.pid, number)
+        return self.wait(PATIENCE_S)
+
+
+class Lab:
+    """Starts processes, and talks to them through a node of its own."""
+
+    def __init__(self, folder):
+        import rclpy
+        from rclpy.executors import SingleThreadedExecutor
+
+        self.folder, self.namespace, self.processes = folder, f"/test_{os.getpid()}_{next(_numbers)}", []
+        self.context, self.closing, self.threads = rclpy.Context(), threading.Event(), []
+        self.context.init(initialize_logging=False)
+        self.node = rclpy.create_node("probe", namespace=self.namespace, context=self.context, enable_rosout=False)
+        executor = SingleThreadedExecutor(context=self.context)
+        executor.add_node(self.node)
+        self.repeat(lambda: executor.spin_once(0.05), 0)
+
+    def close(self):
+        self.closing.set()
+        for process in self.processes:
+            if process.poll() is None:
+                process.terminate()
+        for each in self.threads:
+            each.join()
+        for process in self.processes:
+            process.wait(PATIENCE_S)
+        self.node.destroy_node()
+        self.context.shutdown()
+
+    def repeat(self, action, period_s):
+        def loop():
+            while not self.closing.wait(period_s):
+                action()
+
+        self.threads.append(threading.Thread(target=loop))
+        self.threads[-1].start()
+
+    def run(self, *command, **environment):
+        environment = os.environ | {"ROS_HOME": str(self.folder / "ros_home"), "PYTHONUNBUFFERED": "1"} | environment
+        self.processes.append(Process(list(map(str, command)), self.folder / f"{len(self.processes)}.log", environment))
+        return self.processes[-1]
+
+    def ros_arguments(self, **parameters):
+        values = (f"{name}:={json.dumps(value, default=str)}" for name, value in parameters.items())
+        return ["--ros-args", "-r", f"__ns:={self.namespace}", *(word for value in values for word in ("-p", value))]
+
+    def node_command(self, name, **parameters):
+        # On a loaded machine a frame may wait longer than a rig should allow.
+        parameters = {"max_age_s": 30.0, **parameters}
+        return [sys.executable, "-m", "capsule_pose_ros.cli.nodes", name, *self.ros_arguments(**parameters)]
+
+    def start(self, name, **parameters):
+        return self.run(*self.node_command(name, **parameters))
+
+    def launch_arguments(self, **arguments):
+        return [
+            f"{name}:={value}" for name, value in {"namespace": self.namespace, "max_age_s": 30, **arguments}.items()
+        ]
+
+    def command(self, *words, **arguments):
+        return self.run(sys.executable, "-m", "capsule_pose_ros", *words, *self.launch_arguments(**arguments))
+
+    def listen(self, kind, topic, qos=1000):
+        """A list that grows as messages come."""
+        messages = []
+        self.node.create_subscription(kind, topic, lambda message: messages.append(message), qos)
+        return messages
+
+    def diagnostics(self, node):
+        """A dict that follows the node's newest diagnostics: `level`, `message` and its values."""
+        from diagnostic_msgs.msg import DiagnosticArray
+
+        newest = {"level": None, "message": ""}
+
+        def update(array):
+            for status in array.status:
+                if status.name == f"{self.namespace}/{node}":
+                    values = {pair.key: pair.value for pair in status.values}
+                    newest.update(values, level=status.level, message=status.message)
+
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", update, 100)
+        return newest
+
+    def wait(self, condition):
+        deadline_s = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            if time.monotonic() > deadline_s:
+                pytest.fail("timed out\n" + "\n".join(f"{each.args}\n{each.output}" for each in self.processes))
+            time.sleep(0.005)
+        return result
+
+    def wait_for_more(self, messages, count=1):
+        """The next `count` messages."""
+        start = len(messages)
+        self.wait(lambda: len(messages) >= start + count)
+        return messages[start : start + count]
+
+    @staticmethod
+    def by_stamp(messages):
+        return {stamp_ns(message.header.stamp): message for message in list(messages)}
+
+
+@dataclass
+class Clip:
+    """A second of simulated video."""
+
+    capsule: SimulatedCapsule
+    frames: list[Frame]
+    truth: object
+
+
+class Camera:
+    """Publishes the clip, forwards and backwards without end. `truth` has `world_T_link` for each stamp sent."""
+
+    def __init__(self, lab, clip, qos=5, compressed=False):
+        from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+
+        kind, topic = (CompressedImage, "camera/image_raw/compressed") if compressed else (Image, "camera/image_raw")
+        self.images = lab.node.create_publisher(kind, topic, qos)
+        self.infos = lab.node.create_publisher(CameraInfo, "camera/camera_info", qos)
+        self.lab, self.clip, self.model, self.truth = lab, clip, clip.capsule.camera, {}
+        self.change, self.is_on = None, True
+        forwards = list(range(len(clip.frames)))
+        self._order = itertools.cycle(forwards + forwards[-2:0:-1])
+
+    def send(self, change=None, image_bgr=None):
+        """`change(message, image_bgr)` returns the message to send in its place."""
+        from capsule_pose_ros.ros.messages import header, image_message, info_message
+
+        index, stamp = next(self._order), time.time_ns()
+        image_bgr = self.clip.frames[index].image_bgr if image_bgr is None else image_bgr
+        self.truth[stamp] = self.clip.truth.pose(index) @ LINK_T_OPTICAL.inverse()
+        message = image_message(header(stamp, "camera_optical_frame"), image_bgr)
+        self.infos.publish(info_message(message.header, self.model, 250, 250))
+        self.images.publish(change(message, image_bgr) if change else message)
+        return stamp
+
+    def stream(self, period_s=0.04):
+        self.lab.repeat(lambda: self.is_on and self.send(self.change), period_s)
+        return self
+
+
+@pytest.fixture
+def lab(tmp_path):
+    pytest.importorskip("rclpy")
+    pytest.importorskip("tf2_msgs")
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+    assert not [process.output for process in lab.processes if "Traceback" in process.output]
+
+
+@pytest.fixture(scope="session")
+def clip():
+    capsule = SimulatedCapsule(seed=1001)
+    stamps_ns = capsule.stamps_ns(44) + 5 * 10**9
+    return Clip(capsule, list(capsule.frames(stamps_ns)), capsule.path.trajectory(stamps_ns))
+
+
+@pytest.fixture(scope="session")
+def run_folder(clip, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "café run: 1"
+    write_run(folder, clip.capsule.camera, clip.frames, clip.truth, SIMULATED_WORLD_FRAME_ID)
+    return folder
+
+
+@pytest.fixture
+def make_camera(lab, clip):
+    return lambda **options: Camera(lab, clip, **options)

@@ -1,0 +1,156 @@
+"""The graph's description, and the whole graph as the commands run it."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.formats.messages import pose_from_message
+from capsule_pose_ros.ros.graph import describe_graph, read_arguments
+
+
+def graph_of(**arguments):
+    return describe_graph(read_arguments({name: str(value) for name, value in arguments.items()}))
+
+
+def children_of(process):
+    """The process id of each node, by name."""
+    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in pids}
+    return {words[3]: pid for pid, words in commands.items() if len(words) > 3}
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_by_default_the_simulators_truth_goes_through_natnet():
+    graph = graph_of()
+    assert list(graph.nodes) == ["camera_node", "pose_node", "mocap_node"]
+    assert graph.nodes["mocap_node"].mocap == f"natnet://127.0.0.1:{graph.nodes['camera_node'].natnet_port}"
+
+
+def test_only_the_nodes_that_have_work_run(run_folder):
+    assert list(graph_of(camera="none").nodes) == ["pose_node"]
+    assert list(graph_of(camera="none", mocap="/tracker/pose").nodes) == ["pose_node", "mocap_node"]
+    assert list(graph_of(mocap="none").nodes) == ["camera_node", "pose_node"]
+    assert "mocap_node" in graph_of(source=run_folder).nodes
+
+
+def test_an_argument_wins_over_the_file_but_nothing_renames_a_simulation(tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "/**:\n  ros__parameters:\n    seed: 5\n    loop: true\n    world_frame_id: phantom"
+    )
+    parameters = graph_of(params_file=tmp_path / "p.yaml", seed=7).ros_parameters("camera_node")
+    assert (parameters["seed"], parameters["loop"], parameters["world_frame_id"]) == (7, True, "sim_phantom")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"source": "tcp://127.0.0.1:9"}, "knows only the simulated stomach"),
+        ({"source": "/dev/video99"}, "knows only the simulated stomach"),
+        ({"source": "tcp://127.0.0.1:9", "use_sim_time": "true"}, "cannot run on simulated time"),
+        ({"source": "no_such.mp4"}, "does not exist"),
+        ({"model": "nowhere"}, "has no model.json"),
+        ({"rig": "no_rig.yaml"}, "no_rig.yaml is missing"),
+        ({"modle": "phantom"}, "Did you mean model"),
+        ({"namespace": "my lab"}, "not a ROS namespace"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_starts(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        graph_of(**arguments)
+
+
+def test_pose_tf_and_truth_agree_and_each_killed_node_comes_back(lab):
+    from geometry_msgs.msg import PoseStamped
+    from sensor_msgs.msg import CameraInfo
+    from std_msgs.msg import Float64
+    from tf2_msgs.msg import TFMessage
+
+    infos, tf = lab.listen(CameraInfo, "camera/camera_info"), lab.listen(TFMessage, "/tf")
+    poses, truths = lab.listen(PoseStamped, "capsule/pose"), lab.listen(PoseStamped, "mocap/pose")
+    errors = lab.listen(Float64, "mocap/position_error")
+    graph = lab.command("localize")
+    lab.wait(lambda: infos and tf and poses and truths and errors)
+    recent = lab.by_stamp(lab.wait_for_more(poses, 30))
+    lab.wait_for_more(errors, 10)
+
+    assert set(recent) <= set(lab.by_stamp(infos))
+    transforms = [message.transforms[0] for message in list(tf)]
+    scored = set(recent) & set(lab.by_stamp(truths))
+    assert scored
+    for frame_id, messages in (("capsule_link", recent), ("capsule_truth", lab.by_stamp(truths))):
+        of_frame = lab.by_stamp(each for each in transforms if each.child_frame_id == frame_id)
+        for stamp in scored:
+            assert of_frame[stamp].header == messages[stamp].header
+            assert of_frame[stamp].header.frame_id == "sim_phantom"
+            miss = pose_from_message(of_frame[stamp].transform).inverse() @ pose_from_message(recent[stamp].pose)
+            assert np.linalg.norm(miss.position_m) < 0.005
+            assert np.linalg.norm(miss.rotvec_rad) < np.radians(5)
+
+    for name in ("pose_node", "camera_node", "mocap_node"):
+        before = children_of(graph)
+        os.kill(before[name], signal.SIGKILL)
+        lab.wait(lambda name=name, before=before: children_of(graph).get(name, before[name]) != before[name])
+        lab.wait_for_more(errors, 20)
+        assert children_of(graph) | {name: before[name]} == before
+
+    nodes = children_of(graph).values()
+    assert graph.stop() == 0
+    assert not any(map(is_running, nodes))
+
+
+def test_the_nodes_end_when_their_parent_is_killed(lab):
+    graph = lab.command("localize", camera="none")
+    lab.wait(lambda: "Ready" in graph.output)
+    (pid,) = children_of(graph).values()
+    graph.kill()
+    lab.wait(lambda: not is_running(pid))
+
+
+def test_a_node_that_fails_ends_the_graph_with_its_message(lab):
+    graph = lab.command("localize", camera="none", mocap="/tf")
+    assert graph.wait() == 1
+    assert graph.output.count("Add body:=FRAME") == 1
+
+
+def test_the_demo_ends_with_a_summary_on_ctrl_c(lab):
+    demo = lab.run(sys.executable, "-m", "capsule_pose_ros", "demo")
+    lab.wait(lambda: " mm, " in demo.output)
+    assert demo.stop() == 0
+    assert "position  median" in demo.output
+
+
+@pytest.mark.parametrize(
+    ("missing", "words", "remedy"),
+    [
+        ("rclpy", ["demo"], "'.[ros]'"),
+        ("rclpy", ["doctor"], "'.[ros]'"),
+        ("torch", ["train", ".", "--out", "m"], "'.[train]'"),
+    ],
+)
+def test_a_missing_library_gets_a_message_that_says_what_to_install(missing, words, remedy, run_folder, tmp_path):
+    program = f"""
+import sys
+class Uninstalled:
+    def find_spec(name, *_):
+        if name == {missing!r}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Uninstalled)
+from capsule_pose_ros.cli.main import main
+sys.exit(main())"""
+    words = [{".": str(run_folder), "m": str(tmp_path / "model")}.get(word, word) for word in words]
+    result = subprocess.run([sys.executable, "-c", program, *words], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert remedy in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,229 @@
+import array
+import signal
+import time
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+pytest.importorskip("tf2_msgs")
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from geometry_msgs.msg import PoseStamped
+from nav_msgs.msg import Odometry, Path
+from rclpy.duration import Duration
+from rclpy.qos import QoSProfile
+from sensor_msgs.msg import CompressedImage, Image, PointCloud2
+from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import Marker
+
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
+from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
+from capsule_pose_ros.ros.messages import byte_array, image_message
+from capsule_pose_ros.ros.node import LATCHED, best_effort
+
+
+def assert_near(message, truth):
+    miss = truth.inverse() @ pose_from_message(message)
+    assert np.linalg.norm(miss.position_m) < 0.005
+    assert np.linalg.norm(miss.rotvec_rad) < np.radians(5)
+
+
+def edited(**fields):
+    def change(message, _):
+        for name, value in fields.items():
+            setattr(message, name, value)
+        return message
+
+    return change
+
+
+def wait_for_status(lab, statuses, text):
+    start = len(statuses)
+    return lab.wait(lambda: next((status for status in statuses[start:] if text in status.message), None))
+
+
+def test_pose_odometry_and_tf_agree_for_a_turned_and_shifted_camera(lab, make_camera):
+    poses, tf = lab.listen(PoseStamped, "capsule/pose"), lab.listen(TFMessage, "/tf")
+    odometry = lab.listen(Odometry, "capsule/odometry", best_effort(100))
+    with_deadline = lab.listen(Odometry, "capsule/odometry", QoSProfile(depth=1, deadline=Duration(seconds=0.2)))
+    static = lab.listen(TFMessage, "/tf_static", LATCHED)
+    node = lab.start(
+        "pose_node", camera_xyz_m=[0.012, 0.0, 0.0], camera_rpy_rad=[0.0, 0.0, 0.5], world_frame_id="phantom"
+    )
+    camera = make_camera().stream()
+    lab.wait(lambda: static and with_deadline and tf and len(odometry) > 20 and poses)
+    recent = lab.wait_for_more(poses, 10)
+    lab.wait_for_more(tf, 3), lab.wait_for_more(odometry, 3)
+
+    link_T_body = Pose.from_rotvec([0.012, 0, 0], [0, 0, 0.5])
+    (mounting,) = static[0].transforms
+    assert (mounting.header.frame_id, mounting.child_frame_id) == ("capsule_link", "camera_optical_frame")
+    assert pose_from_message(mounting.transform).matrix == pytest.approx((link_T_body @ LINK_T_OPTICAL).matrix)
+    transforms, odometry = lab.by_stamp(message.transforms[0] for message in tf), lab.by_stamp(odometry)
+    shared = [(stamp, pose) for stamp, pose in lab.by_stamp(recent).items() if stamp in odometry]
+    assert shared
+    for stamp, pose in shared:
+        assert_near(pose.pose, camera.truth[stamp] @ link_T_body.inverse())
+        assert pose.header == transforms[stamp].header == odometry[stamp].header
+        assert pose.header.frame_id == "sim_phantom"
+        assert transforms[stamp].child_frame_id == odometry[stamp].child_frame_id == "capsule_link"
+        assert pose_from_message(transforms[stamp].transform).matrix == pytest.approx(
+            pose_from_message(pose.pose).matrix
+        )
+        assert odometry[stamp].pose.pose == pose.pose
+        for covariance in (odometry[stamp].pose.covariance, odometry[stamp].twist.covariance):
+            assert np.linalg.eigvalsh(covariance.reshape(6, 6)).min() > 0
+    assert "Vouching for" in node.output
+    assert node.stop() == 0
+
+
+def test_rviz_topics_show_map_trail_state_and_landmarks(lab, make_camera):
+    lab.start("pose_node")
+    make_camera().stream()
+    clouds = lab.listen(PointCloud2, "capsule/map", LATCHED)
+    paths, states = lab.listen(Path, "capsule/path"), lab.listen(Marker, "capsule/state")
+    images = lab.listen(Image, "capsule/image")
+    lab.wait(lambda: clouds and paths and len(paths[-1].poses) > 3 and states and "tracking" in states[-1].text)
+    points_m = np.frombuffer(clouds[0].data, "<f4").reshape(clouds[0].width, 3)
+    assert 0.1 < np.ptp(points_m, axis=0).max() < 0.4
+    lab.wait(lambda: images and (np.reshape(images[-1].data, (-1, 3)) == (0, 255, 0)).all(axis=1).sum() > 50)
+
+
+def test_a_covered_lens_is_reported_at_once_and_poses_return_within_five_frames(lab, make_camera):
+    poses, statuses = lab.listen(PoseStamped, "capsule/pose"), lab.listen(DiagnosticStatus, "capsule/status")
+    handled = lab.listen(Image, "capsule/image")
+    lab.start("pose_node")
+    camera = make_camera().stream()
+    lab.wait(lambda: poses and handled and statuses)
+    camera.is_on = False
+    wait_for_status(lab, statuses, "no_frames")
+
+    def step(image_bgr=None):
+        stamp = camera.send(image_bgr=image_bgr)
+        lab.wait(lambda: stamp in lab.by_stamp(handled[-3:]))
+        return stamp
+
+    seen = len(statuses)
+    covered = step(np.zeros((250, 250, 3), np.uint8))
+    lab.wait(lambda: any(status.message == "lost: the image is too dark" for status in statuses[seen:]))
+    good = [step() for _ in range(5)]
+    lab.wait(lambda: set(good) & set(lab.by_stamp(poses)))
+    assert covered not in lab.by_stamp(poses)
+
+
+def test_a_stopped_camera_is_reported_within_three_frame_periods(lab, make_camera):
+    period_s, statuses = 0.7, lab.listen(DiagnosticStatus, "capsule/status")
+    lab.start("pose_node")
+    camera = make_camera()
+    lab.wait(lambda: statuses and camera.images.get_subscription_count())
+    assert statuses[0].message.startswith("no_frames")
+    for _ in range(3):
+        time.sleep(period_s)
+        last_ns = camera.send()
+    lab.wait(lambda: not statuses[-1].message.startswith("no_frames"))
+    status = wait_for_status(lab, statuses, "no_frames")
+    assert 2 * period_s < (time.time_ns() - last_ns) * 1e-9 < 3 * period_s
+    assert status.level == DiagnosticStatus.ERROR
+
+
+def test_bad_input_yields_a_reason_and_no_pose_and_the_node_lives_on(lab, make_camera, clip):
+    poses, statuses = lab.listen(PoseStamped, "capsule/pose"), lab.listen(DiagnosticStatus, "capsule/status")
+    node = lab.start("pose_node")
+    camera = make_camera().stream()
+    spoiled = []
+
+    def restamped(seconds):
+        def change(message, _):
+            message.header.stamp.sec += seconds
+            return message
+
+        return change
+
+    faults = [
+        ("needs 250 rows", edited(data=array.array("B", bytes(1000)))),
+        ("needs 250 rows", edited(step=10)),
+        ("not supported", edited(encoding="32FC1")),
+        ("a side must be", edited(width=0, height=0, data=array.array("B"))),
+        ("a side must be", edited(width=2**32 - 1, height=2**32 - 1)),
+        ("the calibration is for", lambda message, image: image_message(message.header, image[:100])),
+        ("max_age_s", restamped(-100)),
+        ("max_age_s", restamped(100)),
+    ]
+    for text, fault in faults:
+        lab.wait(lambda: statuses and statuses[-1].message.startswith("tracking"))
+
+        def change(message, image_bgr, fault=fault):
+            message = fault(message, image_bgr)
+            spoiled.append(stamp_ns(message.header.stamp))
+            return message
+
+        camera.change = change
+        assert wait_for_status(lab, statuses, text).level == DiagnosticStatus.ERROR
+        camera.change = None
+
+    for model, text in ((None, "not calibrated"), (replace(camera.model, fx=float("nan")), "finite values")):
+        camera.model = model
+        assert wait_for_status(lab, statuses, text).message.startswith("uncalibrated")
+    camera.model = clip.capsule.camera
+    lab.wait_for_more(poses, 3)
+    assert not set(spoiled) & set(lab.by_stamp(poses))
+    assert node.stop(signal.SIGTERM) == 0
+
+
+def test_other_encodings_and_another_size_localize_from_a_best_effort_camera(lab, make_camera):
+    poses = lab.listen(PoseStamped, "capsule/pose")
+    lab.start("pose_node")
+    camera = make_camera(qos=best_effort(1)).stream()
+
+    def encoded(encoding, convert):
+        def change(message, image_bgr):
+            pixels = convert(image_bgr)
+            return edited(encoding=encoding, step=pixels[0].nbytes, data=byte_array(pixels.tobytes()))(message, None)
+
+        return change
+
+    def bayer_rggb16(image_bgr):
+        channels = np.tile([[2, 1], [1, 0]], (125, 125))[..., None]
+        return np.take_along_axis(image_bgr, channels, axis=2).astype("<u2") * 257
+
+    def check(change):
+        camera.change, since_ns = change, time.time_ns() + 10**8
+        lab.wait(lambda: poses and stamp_ns(poses[-1].header.stamp) > since_ns)
+        pose = poses[-1]
+        assert_near(pose.pose, camera.truth[stamp_ns(pose.header.stamp)])
+
+    check(encoded("rgb8", lambda image: image[..., ::-1]))
+    check(encoded("mono8", lambda image: cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)))
+    check(encoded("bayer_rggb16", bayer_rggb16))
+    camera.model = camera.model.resized(320, 300)
+    check(lambda message, image: image_message(message.header, cv2.resize(image, (320, 300))))
+
+
+def test_compressed_images_localize(lab, make_camera):
+    poses = lab.listen(PoseStamped, "capsule/pose")
+    lab.start("pose_node")
+    camera = make_camera(compressed=True)
+    camera.change = lambda message, image: CompressedImage(
+        header=message.header, format="jpeg", data=byte_array(cv2.imencode(".jpg", image)[1])
+    )
+    camera.stream()
+    for stamp, pose in lab.by_stamp(lab.wait_for_more(poses, 3)).items():
+        assert_near(pose.pose, camera.truth[stamp])
+
+
+def test_a_tolerance_that_no_pose_meets_yields_none(lab, make_camera):
+    poses, statuses = lab.listen(PoseStamped, "capsule/pose"), lab.listen(DiagnosticStatus, "capsule/status")
+    lab.start("pose_node", position_tolerance_m=0.0000001)
+    make_camera().stream()
+    wait_for_status(lab, statuses, "exceeds the tolerances")
+    assert not poses
+
+
+def test_a_missing_model_gets_one_message(lab):
+    node = lab.start("pose_node", model="nowhere")
+    assert node.wait() == 1
+    (line,) = node.output.splitlines()
+    assert "nowhere has no model.json" in line
