@@ -12,6 +12,8 @@ COMMANDS = {
     "demo": "demo",
     "localize": "localize",
     "import": "import_run",
+    "predict": "predict",
+    "evaluate": "evaluate",
     "poses": "poses",
     "simulate": "simulate",
     "train": "train",
