@@ -67,7 +67,8 @@ def solve_hand_eye(boards: Trajectory, marker: Trajectory, max_offset_s: float |
     latency_ns = -find_time_offset(turning, marker, max_offset_s)
     # The margin lets the fit move the latency without running into a gap.
     nearby_ns = boards.stamps_ns[:, None] - latency_ns + np.arange(-12, 13) * (SMOOTHING_NS // 4)
-    boards = boards.select(marker.interpolate(nearby_ns.ravel())[1].reshape(nearby_ns.shape).all(axis=1))
+    tracked = marker.interpolate(nearby_ns.ravel())[1].reshape(nearby_ns.shape)
+    boards = boards.select(np.flatnonzero(tracked.all(axis=1)))
     _check_views(boards)
 
     mounting, covariance = _fit(_first_guess(boards, marker, latency_ns), boards, marker)

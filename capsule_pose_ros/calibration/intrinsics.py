@@ -1,13 +1,13 @@
 """Calibrates a lens from sightings of the board."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import least_squares
 
 from capsule_pose_ros.calibration.board_poses import NUDGE, locate_board
 from capsule_pose_ros.calibration.sightings import Sightings
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import DISTORTION_LENGTHS, CameraModel
 from capsule_pose_ros.core.errors import InputError
 
 MAX_VIEWS = 60
@@ -36,13 +36,13 @@ class LensCalibration:
     uncertainty_px: float
 
 
-def calibrate_lens(sightings: Sightings, fisheye: bool = False, name: str = "camera") -> LensCalibration:
+def calibrate_lens(sightings: Sightings, fisheye: bool = False) -> LensCalibration:
     """Fits without the held-out views and checks on them; only then fits on all."""
     corners_px, (width, height) = sightings.corners_px, sightings.size
     held_out = np.arange(len(corners_px)) * STRETCHES // len(corners_px) % 4 == 2
     seen_px, unseen_px = _varied(corners_px[~held_out]), _varied(corners_px[held_out])
     _check_reach(corners_px, width, height)
-    trial, _, _ = _fit(_first_guess(seen_px, width, height, fisheye, name), seen_px)
+    trial, _, _ = _fit(_first_guess(seen_px, width, height, fisheye), seen_px)
     held_out_rms_px = float(np.median(locate_board(trial, unseen_px).rms_px))
 
     poses = locate_board(trial, corners_px)
@@ -80,11 +80,12 @@ def _check_reach(corners_px: np.ndarray, width: int, height: int) -> None:
         raise InputError(f"The board never comes near the picture's {' or '.join(missed)} edge. {REMEDY}")
 
 
-def _first_guess(corners_px: np.ndarray, width: int, height: int, fisheye: bool, name: str) -> CameraModel:
+def _first_guess(corners_px: np.ndarray, width: int, height: int, fisheye: bool) -> CameraModel:
     """The distortion-free lens that fits best, from very wide to narrow."""
-    lens = ("equidistant", (0.0,) * 4) if fisheye else ("plumb_bob", (0.0,) * 5)
+    model = "equidistant" if fisheye else "plumb_bob"
+    centre, distortion = ((width - 1) / 2, (height - 1) / 2), (0.0,) * DISTORTION_LENGTHS[model]
     focals_px = max(width, height) * np.geomspace(0.3, 2.0, 8)
-    cameras = [CameraModel(width, height, f, f, (width - 1) / 2, (height - 1) / 2, *lens, name) for f in focals_px]
+    cameras = [CameraModel(width, height, f, f, *centre, model, distortion) for f in focals_px]
     return min(cameras, key=lambda camera: float(np.mean(locate_board(camera, corners_px[:15]).rms_px)))
 
 
@@ -96,9 +97,7 @@ def _fit(start: CameraModel, corners_px: np.ndarray) -> tuple[CameraModel, float
         fx, fy, cx, cy, *distortion = values.tolist()
         # Higher radial terms stay zero: they fit noise, and then bend the picture's corners, which no board reaches.
         distortion += [0.0] * (len(start.distortion) - len(distortion))
-        return CameraModel(
-            start.width, start.height, fx, fy, cx, cy, start.distortion_model, (*distortion,), start.name
-        )
+        return replace(start, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(distortion))
 
     def errors_px(values: np.ndarray) -> np.ndarray:
         return locate_board(lens(values), corners_px, poses).errors_px.ravel()

@@ -63,7 +63,7 @@ def rasterize(
 
 
 @njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
-def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> float:
+def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> np.float32:
     """Bilinear; the caller keeps `row` and `column` short of the last ones."""
     i, j = np.uint32(row), np.uint32(column)
     below, beside = np.uint32(i + 1), np.uint32(j + 1)
