@@ -25,7 +25,7 @@ from capsule_pose_ros.ros.trail import Trail
 from capsule_pose_ros.ros.truth import Truth
 
 # Work in batches costs a fraction of work on each sample, and nothing steers by the truth.
-BATCH_PERIOD_S = 0.04
+BATCH_PERIOD_S = 0.08
 TRAIL_PERIOD_S = 0.2
 CAMERA_SILENCE_S = 1.0
 RAW_FRAME_ID = "mocap"

@@ -16,7 +16,8 @@ from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
 from capsule_pose_ros.ros.node import GraphNode, best_effort
 from capsule_pose_ros.ros.parameters import TRUTH_TOPIC, MocapParameters
 
-POLL_S = 0.1
+# Packets are stamped as they arrive, so reading several at a time costs no accuracy.
+POLL_PERIOD_S = 0.02
 QUEUE = 100
 
 # Takes the body's number (0 for the capsule, 1 for the phantom), a stamp, and a pose that is tracked.
@@ -46,8 +47,8 @@ class MotiveSource:
 
     def _receive(self, node: GraphNode[MocapParameters], sink: Sink) -> None:
         with closing(self._client):
-            while not node.stopping.is_set():
-                for sample in self._client.poll(POLL_S):
+            while not node.stopping.wait(POLL_PERIOD_S):
+                for sample in self._client.poll(0):
                     for body, pose in enumerate(sample.poses):
                         if pose:
                             sink(body, sample.stamp_ns, pose)
