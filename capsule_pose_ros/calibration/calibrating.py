@@ -93,12 +93,12 @@ class MocapOptions:
         return marker, read_motive(take, self.phantom_body, self.units).transformed(z_up) if self.phantom_body else None
 
 
-def calibrate_camera(footage: Footage, out: Path, fisheye: bool = False) -> str:
+def calibrate_camera(footage: Footage, out: Path, lens: str = "auto") -> str:
     """Writes the calibration only if it passes its checks, and returns the report."""
     refuse_existing(out)
     sightings = footage.sightings(LENS_FRAMES)
     with _about(footage):
-        result = calibrate_lens(sightings, fisheye)
+        result = calibrate_lens(sightings, lens)
     camera = result.camera
     with whole(out) as draft:
         draft.write_text(format_camera(camera))

@@ -10,12 +10,16 @@ from capsule_pose_ros.calibration.sightings import Sightings
 from capsule_pose_ros.core.camera import DISTORTION_LENGTHS, CameraModel
 from capsule_pose_ros.core.errors import InputError
 
+LENSES = {"pinhole": ["plumb_bob"], "fisheye": ["equidistant"], "auto": ["plumb_bob", "equidistant"]}
+# A pinhole model fits the middle of a fisheye well enough to pass, and is far off at its rim. So `auto` tries both,
+# and takes the fisheye if it leaves at most this share of the pinhole's held-out error.
+FISHEYE_GAIN = 0.9
 MAX_VIEWS = 60
 # The recording is cut into this many stretches, and every fourth one is held out.
 STRETCHES = 12
 # A view this many times worse than the median is blurred or misread.
 OUTLIER_RATIO = 2.5
-MIN_TILT_SPREAD_DEG = 6.0
+MIN_TILT_SPREAD_DEG = 3.0
 # Corners must come this far from the centre towards each edge, as a share of the picture's shorter half-side.
 MIN_REACH = 0.6
 # Errors are judged as angles, so that the limits hold at any resolution.
@@ -36,14 +40,16 @@ class LensCalibration:
     uncertainty_px: float
 
 
-def calibrate_lens(sightings: Sightings, fisheye: bool = False) -> LensCalibration:
-    """Fits without the held-out views and checks on them; only then fits on all."""
+def calibrate_lens(sightings: Sightings, lens: str = "auto") -> LensCalibration:
+    """Fits without the held-out views and checks on them; only then fits on all. That check decides `auto`."""
     corners_px, (width, height) = sightings.corners_px, sightings.size
     held_out = np.arange(len(corners_px)) * STRETCHES // len(corners_px) % 4 == 2
     seen_px, unseen_px = _varied(corners_px[~held_out]), _varied(corners_px[held_out])
     _check_reach(corners_px, width, height)
-    trial, _, _ = _fit(_first_guess(seen_px, width, height, fisheye), seen_px)
-    held_out_rms_px = float(np.median(locate_board(trial, unseen_px).rms_px))
+    trials = [_fit(_first_guess(seen_px, width, height, model), seen_px)[0] for model in LENSES[lens]]
+    residuals_px = [float(np.median(locate_board(trial, unseen_px).rms_px)) for trial in trials]
+    best = -1 if residuals_px[-1] < FISHEYE_GAIN * residuals_px[0] else 0
+    trial, held_out_rms_px = trials[best], residuals_px[best]
 
     poses = locate_board(trial, corners_px)
     sharp = poses.rms_px < OUTLIER_RATIO * np.median(poses.rms_px)
@@ -55,7 +61,7 @@ def calibrate_lens(sightings: Sightings, fisheye: bool = False) -> LensCalibrati
     if not np.degrees(held_out_rms_px / camera.fx) <= MAX_RESIDUAL_DEG:
         raise InputError(
             f"The lens model misses held-out corners by {held_out_rms_px:.2f} px. Check that the board is flat, "
-            f"move more slowly, or try {'without' if fisheye else 'with'} --fisheye."
+            "move more slowly, and leave --lens out."
         )
     if not np.degrees(uncertainty_px / camera.fx) <= MAX_UNCERTAINTY_DEG:
         raise InputError(f"The views leave the focal length or centre uncertain by {uncertainty_px:.1f} px. {REMEDY}")
@@ -80,9 +86,8 @@ def _check_reach(corners_px: np.ndarray, width: int, height: int) -> None:
         raise InputError(f"The board never comes near the picture's {' or '.join(missed)} edge. {REMEDY}")
 
 
-def _first_guess(corners_px: np.ndarray, width: int, height: int, fisheye: bool) -> CameraModel:
+def _first_guess(corners_px: np.ndarray, width: int, height: int, model: str) -> CameraModel:
     """The distortion-free lens that fits best, from very wide to narrow."""
-    model = "equidistant" if fisheye else "plumb_bob"
     centre, distortion = ((width - 1) / 2, (height - 1) / 2), (0.0,) * DISTORTION_LENGTHS[model]
     focals_px = max(width, height) * np.geomspace(0.3, 2.0, 8)
     cameras = [CameraModel(width, height, f, f, *centre, model, distortion) for f in focals_px]

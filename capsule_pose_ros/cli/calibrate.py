@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     step("board", "Write the board to print, as SVG.", "board.svg")
     camera = step("camera", "Find the focal length, centre and distortion of the lens.", "camera.yaml")
     camera.add_argument("source", type=Path, metavar="SOURCE", help="a bag, a video file or a folder of images")
-    camera.add_argument("--fisheye", action="store_true", help="for a lens wider than about 110 degrees")
+    camera.add_argument(
+        "--lens", choices=("auto", "pinhole", "fisheye"), default="auto", help="default: the better fit"
+    )
     rig = step("rig", "Find the marker-to-camera offset, the phantom's pose and the camera's latency.", "rig.yaml")
     rig.add_argument("source", type=Path, metavar="SOURCE", help="a bag from `record`, or a video file with --motive")
     rig.add_argument("--calibration", type=Path, metavar="FILE", help="from `calibrate camera`; default: the bag's")
@@ -40,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     footage = Footage(arguments.source, arguments.image_topic, arguments.deinterlace)
     if arguments.step == "camera":
-        print(calibrate_camera(footage, arguments.out, arguments.fisheye))
+        print(calibrate_camera(footage, arguments.out, arguments.lens))
     else:
         mocap = MocapOptions(**{name: getattr(arguments, name) for name in MocapOptions.__dataclass_fields__})
         print(calibrate_rig(footage, arguments.out, arguments.calibration, mocap))

@@ -95,7 +95,7 @@ def read_rig(path: Path) -> Rig:
     if math.hypot(*marker_T_camera.position_m) > MAX_MARKER_OFFSET_M:
         raise error(f"`marker_T_camera` is over {MAX_MARKER_OFFSET_M:g} m long, so it cannot be in metres")
     world_frame_id = fields.get("world_frame_id", DEFAULT_WORLD_FRAME_ID)
-    if not isinstance(world_frame_id, str) or not re.fullmatch(r"\w[\w/]*", world_frame_id):
+    if not isinstance(world_frame_id, str) or not re.fullmatch(r"\w[\w/]*", world_frame_id, re.ASCII):
         raise error("`world_frame_id` must be a name of letters, digits, underscores and slashes")
     mocap_T_phantom = None if fields.get("mocap_T_phantom") is None else pose("mocap_T_phantom")
     return Rig(marker_T_camera, round(latency_s * 1e9), mocap_T_phantom, world_frame_id)

@@ -35,7 +35,7 @@ def projected(board_T_cameras, noise_px=0.1):
 )
 def test_recovers_the_lens_from_rendered_boards(device, distance_m):
     truth = device.model
-    result = calibrate_lens(filmed(device, distance_m), fisheye=truth is FISHEYE)
+    result = calibrate_lens(filmed(device, distance_m))
     rays = np.column_stack([np.random.default_rng(0).uniform(-0.45, 0.45, (200, 2)), np.ones(200)])
     miss_px = np.linalg.norm(result.camera.project(rays) - truth.project(rays), axis=1).max()
     assert result.camera.distortion_model == truth.distortion_model
