@@ -111,7 +111,7 @@ def _track(frames: Iterable[Frame], rectify: Rectifier, view: CameraModel) -> li
         if previous:
             end, found, _ = cv2.calcOpticalFlowPyrLK(previous[1], texture, grid, grid.copy(), winSize=(15, 15))
             back, found_back, _ = cv2.calcOpticalFlowPyrLK(texture, previous[1], end, end.copy(), winSize=(15, 15))
-            kept = (found & found_back).ravel().astype(bool) & (
+            kept = np.logical_and(found, found_back).ravel() & (
                 np.linalg.norm(back - grid, axis=1) < 2 * TRACK_NOISE_PX
             )
             if kept.sum() >= MIN_TRACKS:

@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from threading import Event
 
 import cv2
+import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import Capture, CaptureSettings, LiveSource
@@ -17,10 +19,30 @@ FORMATS = USUAL_FORMATS | {"mono8": "GREY", "mono16": "Y16 ", "yuv422": "UYVY", 
 # A driver's stamp that is older than this, or lies ahead, is not on the monotonic clock.
 MAX_AGE_NS = 2 * 10**9
 MIN_RATE_SHARE = 0.9
+# Rows with no more byte values than this are a flat border, which repeats by nature.
+FLAT_VALUES = 8
+# OpenCV's default.
+DRIVER_BUFFERS = 4
+
+
+class ShortFrames:
+    """OpenCV hides an uncompressed frame's length, and an earlier frame fills what it lacks. Noise never repeats so."""
+
+    def __init__(self) -> None:
+        self._earlier: deque[np.ndarray] = deque(maxlen=DRIVER_BUFFERS)
+        self._fresh_rows = 0
+
+    def is_short(self, rows: np.ndarray) -> bool:
+        """A wholly repeated frame passes, and is the localizer's to judge."""
+        changes = [np.flatnonzero((rows != earlier).any(axis=1)) for earlier in self._earlier]
+        self._earlier.append(rows)
+        usual_rows = self._fresh_rows
+        self._fresh_rows = min((changed[-1] + 1 for changed in changes if len(changed)), default=usual_rows)
+        return len(np.unique(rows[self._fresh_rows : usual_rows])) > FLAT_VALUES
 
 
 class V4l2Camera(LiveSource):
-    """Takes the driver's buffers as they are, so that MJPEG passes through and a short frame shows."""
+    """Takes the driver's buffers as they are, so that MJPEG passes through."""
 
     def __init__(self, path: str, settings: CaptureSettings) -> None:
         super().__init__(path, settings)
@@ -36,13 +58,18 @@ class V4l2Camera(LiveSource):
         try:
             if not device.isOpened():
                 raise InputError(f"{self.name} is busy or is not a camera. Close other programs that use it.")
-            encoding = self._configure(device)
+            encoding, short_frames = self._configure(device), ShortFrames()
             while not stop.is_set():
                 if not device.grab():
                     raise InputError(f"{self.name} stopped giving frames. Check its cable.")
                 stamp_ns = _wall_time_ns(round(device.get(cv2.CAP_PROP_POS_MSEC) * 1e6))
                 buffer = device.retrieve()[1]
-                yield from self._decode(stamp_ns, b"" if buffer is None else buffer.tobytes(), encoding)
+                if buffer is None:
+                    self.damaged += 1
+                elif encoding == "mjpeg":
+                    yield from self._from_jpeg(stamp_ns, buffer.tobytes())
+                else:
+                    yield from self._from_pixels(stamp_ns, buffer.ravel().view(np.uint8), encoding, short_frames)
         finally:
             device.release()
 
@@ -72,15 +99,13 @@ class V4l2Camera(LiveSource):
         self.warning = f"{self.name} runs at {rate_hz:g} fps as {encoding}, not {settings.rate_hz:g}." if slow else ""
         return encoding
 
-    def _decode(self, stamp_ns: int, data: bytes, encoding: str) -> Iterator[Capture]:
-        if encoding == "mjpeg":
-            yield from self._from_jpeg(stamp_ns, data)
-            return
-        try:
-            step = len(data) // Encoding.named(encoding).rows(self.settings.height)
-            yield Capture(stamp_ns, self.settings.decode(data, encoding, step))
-        except InputError:
+    def _from_pixels(self, stamp_ns: int, data: np.ndarray, encoding: str, short: ShortFrames) -> Iterator[Capture]:
+        layout = Encoding.named(encoding)
+        rows, step = layout.rows(self.settings.height), layout.row_bytes(self.settings.width)
+        if len(data) != rows * step or short.is_short(data.reshape(rows, step)):
             self.damaged += 1
+        else:
+            yield Capture(stamp_ns, self.settings.decode(data, encoding, step))
 
 
 def _wall_time_ns(driver_ns: int) -> int:

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -25,8 +26,8 @@ STAMPED_POSE_TYPES = (
     "nav_msgs/msg/Odometry",
 )
 POSE_TYPES = (*STAMPED_POSE_TYPES, TF_TYPE)
+_REPAIRS = {".db3": "sqlite3 FILE .recover", ".mcap": "mcap recover"}
 _SAME_LAYOUT = {"tf/msg/tfMessage": TF_TYPE}
-_typestore = cache(get_typestore)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Bag:
         """In the order of recording. A header that was never stamped gets the time of recording."""
         for file in self._files:
             ros1 = is_ros1(file.path)
-            store = _typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+            store = _typestore(ros1)
             deserialize = store.deserialize_ros1 if ros1 else store.deserialize_cdr
             with _reading(file.path):
                 for _, recorded_ns, data in file.records([topic]):
@@ -111,6 +112,15 @@ class Bag:
             raise InputError(f"{self.path} {cause} on {topic}. Choose one with --body: {', '.join(sorted(children))}.")
 
 
+@cache
+def _typestore(ros1: bool) -> Typestore:
+    """Only standard types are ever read, so a bag's own definitions, which may be absent or unparsable, are not."""
+    store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
+    if TF_TYPE not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_TYPE))
+    return store
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     """Damage surfaces as the error of whichever parser or decompressor meets it, and they share no base class."""
@@ -119,7 +129,6 @@ def _reading(path: Path) -> Iterator[None]:
     except (InputError, ImportError):
         raise
     except Exception as error:
-        remedy = "Run `rosbag reindex` on it" if is_ros1(path) else "Copy it again"
-        raise InputError(
-            f"{path} cannot be read: {str(error).rstrip('.') or type(error).__name__}. {remedy}."
-        ) from None
+        repair = _REPAIRS.get(path.suffix, "rosbag reindex" if is_ros1(path) else "ros2 bag reindex")
+        cause = str(error).rstrip(".") or type(error).__name__
+        raise InputError(f"{path} cannot be read: {cause}. Copy it again, or repair it with `{repair}`.") from None

@@ -48,7 +48,7 @@ def find_storage(path: Path) -> list[Storage]:
     if path.is_file():
         return [_storage(path)]
     # A killed recorder leaves metadata.yaml out or stale, so the folder's content decides which files belong.
-    metadata = {}
+    metadata: dict = {}
     with suppress(InputError):
         metadata = read_yaml(path / "metadata.yaml").get("rosbag2_bagfile_information") or {}
     if str(metadata.get("compression_mode")).lower() in ("file", "message"):
@@ -121,7 +121,9 @@ class _Sqlite:
 
     def _query(self, statement: str, *values: str) -> Iterator[tuple]:
         if self.path.stat().st_size:
-            uri = f"{self.path.resolve().as_uri()}?mode=ro"
+            # Where there is no log, `immutable` keeps SQLite from making one, which a read-only disk would refuse.
+            logged = any(Path(f"{self.path}-{log}").exists() for log in ("wal", "journal"))
+            uri = f"{self.path.resolve().as_uri()}?{'mode=ro' if logged else 'immutable=1'}"
             with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as database:
                 yield from database.execute(statement, values)
 

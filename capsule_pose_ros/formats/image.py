@@ -103,6 +103,9 @@ def decode_image(
     """
     check_size(width, height)
     layout = Encoding.named(encoding)
+    # YUV shares colour between neighbours. OpenCV 4.6 writes past its buffer where a pixel has none.
+    if (layout.channels == 2 and width % 2) or (layout.rows_per_line > 1 and (width % 2 or height % 2)):
+        raise InputError(f"A {encoding} image cannot have the odd size {width}x{height}. Check the camera's format.")
     buffer, rows, row_bytes = np.frombuffer(data, np.uint8), layout.rows(height), layout.row_bytes(width)
     if step < row_bytes or len(buffer) != rows * step:
         raise InputError(
@@ -113,10 +116,7 @@ def decode_image(
     if layout.bits > 8:
         pixels = np.ascontiguousarray(pixels).view(">u2" if big_endian else "<u2").astype(np.uint16, copy=False)
     pixels = pixels.reshape(rows, width, layout.channels)
-    try:
-        image = np.ascontiguousarray(pixels) if layout.conversion is None else cv2.cvtColor(pixels, layout.conversion)
-    except cv2.error:
-        raise InputError(f"A {encoding} image cannot be {width}x{height}. Check the camera's format.") from None
+    image = np.ascontiguousarray(pixels) if layout.conversion is None else cv2.cvtColor(pixels, layout.conversion)
     scale = 255 / (2**layout.bits - 1 - black_level)
     if black_level or any(gain != 1 for gain in gains_rgb):
         gains_bgr = np.array(gains_rgb[::-1])

@@ -17,6 +17,7 @@ MAX_TEXT_BYTES = 1_000_000_000
 MAX_STAMP_S = 9_000_000_000
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _STARTS_WITH_NUMBER = re.compile(rf'\s*"?{_NUMBER}"?(?:[\s,;|]|$)')
+_DAMAGED_ROW = re.compile(r"(?!#)[^,;|]{0,20}?(?:[\s,;|]+[-+]?\d[\d.eE+-]*){4,}[\s,;|]*$")
 _EMPTY_OR_COMMENT = re.compile(r'[\s,;|"]*(?:#|$)')
 
 
@@ -26,10 +27,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'is missing'}. Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES // 10**6} MB for a text file. Export less.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Check the path, or save the file as UTF-8.") from None
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Check the path, or save the file as UTF-8.")
+    return text
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -65,6 +66,9 @@ class Table:
         wide = (index for index in numeric if len(_split(lines[index], _separator(lines[index]))) >= columns)
         self._first = next(wide, numeric[0] if numeric else len(lines))
         self.separator = _separator(lines[self._first]) if numeric else " "
+        # A first row that is short, or whose first cell is damaged, must not pass for a title.
+        while self._first and _DAMAGED_ROW.match(lines[self._first - 1]):
+            self._first -= 1
 
     @property
     def has_prose(self) -> bool:
@@ -81,7 +85,8 @@ class Table:
     def heading(self) -> list[list[str]]:
         """The cells of the lines above the first row, comments among them."""
         lines = [line.lstrip("# ") for line in self._lines[: self._first]]
-        return [[cell.strip() for cell in _split(line, _separator(line))] for line in lines]
+        separators = [self.separator if self.separator in line else _separator(line) for line in lines]
+        return [[cell.strip() for cell in cells] for cells in map(_split, lines, separators)]
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells, less the empty cells at its end."""

@@ -33,11 +33,11 @@ def format_tum(trajectory: Trajectory) -> str:
 def read_tum(path: Path) -> Trajectory:
     """Rows of NaN or with a zero quaternion mark lost tracking, and are left out. An empty file has no poses."""
     table = Table(path, columns=8)
-    order = _column_order(table)
+    order, width = _find_columns(table)
     poses: dict[int, list[float]] = {}
     for line, cells in table.rows():
-        if len(cells) != 8:
-            raise table.error(line, f"{len(cells)} values instead of the 8 of {LAYOUT}")
+        if not max(order) < len(cells) <= width:
+            raise table.error(line, f"{len(cells)} values instead of {width}. Use {LAYOUT}")
         stamp_ns, row = table.stamp_ns(line, cells[order[0]]), table.numbers(line, [cells[i] for i in order[1:]])
         if is_pose(row):
             if poses.setdefault(stamp_ns, row) != row:
@@ -49,11 +49,14 @@ def read_tum(path: Path) -> Trajectory:
     return trajectory_from_rows(list(poses), list(poses.values()))
 
 
-def _column_order(table: Table) -> list[int]:
-    """The index of the time and of each of `COLUMNS`. A header that names them all may put them in any order."""
+def _find_columns(table: Table) -> tuple[list[int], int]:
+    """The index of the time and of each of `COLUMNS`, and the number of columns. A header may reorder and add some."""
     for cells in table.heading():
         names = [re.sub(r"^[tp]?([xyz])$", r"t\1", re.sub(r"[\s_.]", "", cell.lower())) for cell in cells]
-        if len(names) == 8 and set(COLUMNS) <= set(names):
-            order = [names.index(name) for name in COLUMNS]
-            return [*set(range(8)).difference(order), *order]
-    return list(range(8))
+        others = [index for index, name in enumerate(names) if name not in COLUMNS]
+        times = (
+            others if len(others) == 1 else [index for index in others if re.match("time|stamp|sec|t$", names[index])]
+        )
+        if set(COLUMNS) <= set(names) and len(times) == 1 and len(names) == len(next(table.rows(), (0, names))[1]):
+            return times + [names.index(name) for name in COLUMNS], len(names)
+    return list(range(8)), 8

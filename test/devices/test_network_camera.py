@@ -83,11 +83,8 @@ def test_a_web_page_or_another_size_is_named(grab, until):
 
 
 def rtsp(link):
-    """Uncompressed video (RFC 4175) at 25 fps, interleaved on the control connection. Grey level 128."""
-    sdp = (
-        "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 raw/90000\r\na=control:video\r\n"
-        "a=fmtp:96 sampling=YCbCr-4:2:2; width=32; height=24; depth=8\r\n"
-    )
+    """JPEG over RTP (RFC 2435) at 25 fps, interleaved on the control connection."""
+    sdp = "v=0\r\nm=video 0 RTP/AVP 26\r\na=control:video\r\n"
     request = ""
     while not request.startswith("PLAY"):
         if not (request := link.read_request()):
@@ -97,10 +94,11 @@ def rtsp(link):
         status = "461 Unsupported Transport" if request.startswith("SETUP") and "/TCP" not in request else "200 OK"
         head = f"RTSP/1.0 {status}\r\nCSeq: {sequence}\r\nSession: 1\r\nTransport: RTP/AVP/TCP;interleaved=0-1\r\n"
         link.wfile.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-    lines = b"".join(struct.pack(">3H", 64, row, 0x8000 * (row < 23)) for row in range(24))
+    # 4:2:0 at quality 95, which stands for the standard tables; the size is in blocks of 8 pixels.
+    payload = struct.pack(">I4B", 0, 1, 95, 4, 3) + JPEG[JPEG.index(b"\xff\xda") + 14 :]
     start_s = time.monotonic()
     for number in range(60_000):
-        packet = struct.pack(">2BH2IH", 0x80, 0x80 | 96, number, number * 3600, 1, 0) + lines + b"\x80" * (64 * 24)
+        packet = struct.pack(">2BH2I", 0x80, 0x80 | 26, number, number * 3600, 1) + payload
         link.wfile.write(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
         wait_s = max(start_s + (number + 1) / 25 - time.monotonic(), 0)
         if select.select([link.request], [], [], wait_s)[0] and not link.request.recv(4096):
@@ -111,5 +109,5 @@ def test_rtsp(grab):
     with serving(rtsp) as host:
         grabber = grab(f"rtsp://{host}/camera")
         first, second = grabber.take(60), grabber.take(60)
-        assert np.abs(first.image_bgr.astype(int) - 129).max() < 4 and first.image_bgr.shape == (24, 32, 3)
+        assert np.abs(first.image_bgr.astype(int) - [30, 110, 220]).max() < 6 and first.image_bgr.shape == (24, 32, 3)
         assert first.stamp_ns < second.stamp_ns <= time.time_ns()

@@ -72,12 +72,15 @@ def test_mjpeg_passes_through_with_the_drivers_stamp_and_survives_replugging(plu
         until(lambda: "stopped giving frames" in grabber.problem)
 
 
-def test_an_analog_grabber_is_deinterlaced_and_its_short_frames_dropped(plug):
+def test_an_analog_grabber_is_deinterlaced_and_its_short_frames_dropped(plug, until):
     device, grabber = plug({"MJPG": (16, 12), "UYVY": (32, 24)}, rate_hz=30, deinterlace=True)
-    combed = (b"\x80\x10" * 32 + b"\x80\xeb" * 32) * 12
-    device.buffers.put((0, combed[:-64]))
-    device.buffers.put((0, combed))
-    assert not grabber.take(30).image_bgr.any() and grabber.damaged == 1
+    combed = np.full((3, 24, 32, 2), 128, np.uint8)
+    combed[:, ::2, :, 1], combed[:, 1::2, :, 1] = 16, np.random.default_rng(0).integers(100, 235, (3, 12, 32))
+    short = np.concatenate([combed[0, :15], combed[2, 15:]])
+    for frame in *combed, short:
+        device.buffers.put((0, frame.tobytes()))
+    until(lambda: grabber.damaged == 1)
+    assert not grabber.take(30).image_bgr.any() and grabber.received == 3
     assert "30 fps as uyvy, not 50" in grabber.problem
 
 

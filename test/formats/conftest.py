@@ -116,6 +116,7 @@ def write_bag(tmp_path):
     def write(records, storage="sqlite3", name="bag", compression=None):
         if storage == "ros1":
             path, types = tmp_path / f"{name}.bag", get_typestore(Stores.ROS1_NOETIC)
+            types.register({"tf2_msgs/msg/TFMessage": TYPES.fielddefs["tf2_msgs/msg/TFMessage"]})
             writer = rosbag1.Writer(path)
         else:
             path, types = tmp_path / name, TYPES

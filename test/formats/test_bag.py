@@ -115,6 +115,10 @@ def test_topics_and_tf_frames_are_chosen_and_never_guessed(write_bag, messages, 
             read_poses(bag, **choice)
 
 
+def test_tf_in_a_ros1_bag(write_bag, messages, truth, assert_same):
+    assert_same(read_poses(write_bag(messages.transforms(truth, "/world", "/rod"), "ros1"), body="rod"), truth)
+
+
 def test_another_reader_takes_our_bag_as_standard(tmp_path, messages, truth, frames):
     records = messages.serialized(messages.poses(truth, "/pose") + messages.images(frames))
     with BagWriter(tmp_path / "bag") as bag:

@@ -63,6 +63,7 @@ def test_black_level_and_gains():
         ((bytes(47), 4, 4, 12, "bgr8"), "47 bytes"),
         ((bytes(16), 4, 4, 4, "bgr8"), "at least 12"),
         ((bytes(64), 4, 4, 16, "32FC1"), "32FC1"),
+        ((bytes(40), 5, 4, 10, "yuyv"), "odd size"),
         ((b"", 0, 0, 0, "bgr8"), "0x0"),
         ((b"", 50_000, 4, 0, "bgr8"), "4096"),
     ],

@@ -22,6 +22,7 @@ SAVED = {
     ),
     "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
+    "notes with other separators": lambda text: text.replace("Take Notes,,", "Take Notes,wet; slow | 2,"),
     "a title, padding and Windows": lambda text: "\ufeff" + f"Take 3\n{text}".replace("\n", ",,,\r\n,,\r\n"),
 }
 

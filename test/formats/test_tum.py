@@ -27,8 +27,8 @@ def test_saved_forms_read_alike_to_the_nanosecond(tmp_path, truth, assert_same, 
     assert_same(read_tum(tmp_path / "t"), truth)
 
 
-def test_a_header_may_reorder_the_columns(tmp_path):
-    (tmp_path / "t").write_text("Time,X,Y,Z,Q_W,Q_X,Q_Y,Q_Z\n1,1,2,3,0.8,0.6,0,0\n")
+def test_a_header_may_reorder_and_add_columns(tmp_path):
+    (tmp_path / "t").write_text("Frame,Time,X,Y,Z,Q_W,Q_X,Q_Y,Q_Z\n7,1,1,2,3,0.8,0.6,0,0\n")
     np.testing.assert_allclose(read_tum(tmp_path / "t").quats_xyzw, [[0.6, 0, 0, 0.8]])
 
 
@@ -40,6 +40,8 @@ def test_a_header_may_reorder_the_columns(tmp_path):
         (b"1 0 0 0 10 20 30 1", "quaternion's length"),
         (b"1 0 0 x 0 0 0 1", "line 1.*'x'"),
         (b"1700000000000000000 0 0 0 0 0 0 1", "not a time in seconds"),
+        (b"n/a 0 0 0 0 0 0 1\n2 0 0 0 0 0 0 1", "line 1: `n/a` is not a time"),
+        (b"1 0 0 0 0 0 1\n2 0 0 0 0 0 0 1", "line 1: 7 values"),
         (b"Dear colleague", "holds no lines"),
         ("1 0 0 0 0 0 0 1".encode("utf-16"), "not UTF-8"),
     ],
