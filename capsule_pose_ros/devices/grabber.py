@@ -8,7 +8,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import SILENCE_S, Capture, Source
 from capsule_pose_ros.formats.image import deinterlaced
 
-RETRY_S = 0.2
+FIRST_RETRY_S, LAST_RETRY_S = 0.1, 1.0
 # A driver may block for seconds after an unplug. The thread is a daemon, so closing need not wait that out.
 CLOSE_WAIT_S = 1.0
 
@@ -62,15 +62,18 @@ class Grabber:
         self._thread.join(CLOSE_WAIT_S)
 
     def _run(self) -> None:
+        retry_s = FIRST_RETRY_S
         while True:
             try:
                 for capture in self.source.captures(self._stop):
                     self._offer(capture)
+                    retry_s = FIRST_RETRY_S
             except (InputError, OSError) as error:
                 self._error = str(error)
-            if not self.source.is_live or self._stop.wait(RETRY_S):
+            if not self.source.is_live or self._stop.wait(retry_s):
                 self.finished = True
                 return
+            retry_s = min(2 * retry_s, LAST_RETRY_S)
 
     def _offer(self, capture: Capture) -> None:
         with self._changed:

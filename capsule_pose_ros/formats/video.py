@@ -37,7 +37,7 @@ class Video:
     def _open(self) -> cv2.VideoCapture:
         if not self.path.is_file():
             raise InputError(f"{self.path} is not a file. Check the path.")
-        reader = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
+        reader = cv2.VideoCapture(str(self.path.resolve()))
         if not reader.isOpened():
             raise InputError(f"{self.path} is not a video, or is damaged. Check the path, or convert it to MP4 or AVI.")
         reader.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)

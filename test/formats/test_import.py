@@ -1,4 +1,5 @@
 from dataclasses import replace
+from threading import Event
 
 import cv2
 import numpy as np
@@ -9,7 +10,9 @@ from capsule_pose_ros.cli.main import main
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.formats import endoslam
+from capsule_pose_ros.devices.capture import CaptureSettings
+from capsule_pose_ros.devices.sources import open_source
+from capsule_pose_ros.formats import c3vd, endoslam
 from capsule_pose_ros.formats.camera_yaml import format_camera
 from capsule_pose_ros.formats.motive import Z_UP_T_Y_UP
 from capsule_pose_ros.formats.recording import read_recording
@@ -157,6 +160,24 @@ def test_c3vd(imported, tmp_path, frames, truth, assert_same):
     run = imported("seq", "--calibration camera.yaml")
     assert (run.frame(11).image_bgr == frames[11].image_bgr).all()
     assert_same(run.truth(), replace(truth.select(slice(20)), stamps_ns=run.stamps_ns))
+
+
+def test_the_c3vd_lens_follows_its_published_polynomial():
+    radii_px = np.linspace(1, 750, 50)
+    depths = np.polyval([-1.196621821e-09, 6.256742446e-07, -8.127706242e-04, 0, 769.2436], radii_px)
+    pixels = c3vd.CAMERA.project(np.column_stack([radii_px, 0 * radii_px, depths]))
+    assert np.abs(pixels[:, 0] - c3vd.CAMERA.cx - radii_px).max() < 0.25
+
+
+def test_a_bag_plays_with_its_truth_through_the_rig(write_bag, messages, camera, frames, truth):
+    late = [Frame(frame.stamp_ns + RIG.camera_latency_ns, frame.image_bgr) for frame in frames[:3]]
+    bag = write_bag(messages.images(late) + messages.poses(markers(truth), "/mocap/raw/capsule"))
+    settings = CaptureSettings(32, 24, 20, recorded_stamps=True)
+    bare = open_source(str(bag), settings)
+    assert (bare.camera, bare.has_truth) == (None, False)
+    first = next(open_source(str(bag), settings, RIG, camera).captures(Event()))
+    assert first.stamp_ns == frames[0].stamp_ns
+    np.testing.assert_allclose(first.world_T_camera.position_m, truth.positions_m[20], atol=1e-9)
 
 
 def test_endoslam_is_joined_on_the_frame_number(imported, tmp_path, frames, truth, assert_same):
