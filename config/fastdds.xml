@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The nodes load this unless FASTRTPS_DEFAULT_PROFILES_FILE names another file. -->
+<!-- camera_node loads this unless FASTRTPS_DEFAULT_PROFILES_FILE names another file. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <!-- The stock segment holds 0.5 MB, and a 720p frame is 2.8 MB: most frames would arrive in part, and be lost. -->
@@ -8,7 +8,7 @@
       <type>SHM</type>
       <segment_size>16777216</segment_size>
     </transport_descriptor>
-    <!-- For other hosts. Linux caps these buffers at net.core.wmem_max and net.core.rmem_max. -->
+    <!-- For other hosts. -->
     <transport_descriptor>
       <transport_id>network</transport_id>
       <type>UDPv4</type>

@@ -18,7 +18,7 @@ from capsule_pose_ros.ros.status import Status
 from capsule_pose_ros.ros.trail import Trail
 
 REFRESH_PERIOD_S = 0.2
-MAX_MAP_POINTS = 50_000
+MAX_MAP_POINTS = 30_000
 MAX_IMAGE_WIDTH_PX = 480
 LANDMARK_BGR = (0, 255, 0)
 # The text's height, as a share of the map's size; a model without a map is taken for a stomach's.

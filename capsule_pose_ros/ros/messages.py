@@ -1,6 +1,7 @@
 """Core values as ROS messages. `formats.messages` goes the other way."""
 
 import array
+import struct
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,9 @@ from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
+
+# A serialized message that has a header begins with CDR's four leading bytes, then the stamp.
+SERIALIZED_STAMP = struct.Struct("<4xiI")
 
 
 def header(stamp_ns: int, frame_id: str) -> Header:

@@ -2,23 +2,28 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Reason, Tolerances
-from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, stamp_ns
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.display import Display
+from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
 from capsule_pose_ros.ros.mounting import choose_world_frame
 from capsule_pose_ros.ros.node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode, PatientSubscription, best_effort
 from capsule_pose_ros.ros.parameters import PoseParameters
 from capsule_pose_ros.ros.pose_output import PoseOutput
+from capsule_pose_ros.ros.process import release_free_memory
 from capsule_pose_ros.ros.status import State, Status
 
 IMAGE_TOPIC = "camera/image_raw"
@@ -33,14 +38,16 @@ WRONG_AGE = (
 class PoseNode(GraphNode[PoseParameters]):
     def __init__(self) -> None:
         super().__init__("pose_node", PoseParameters)
-        settings, model = self.settings, read_model(self.settings.model)
+        settings = self.settings
+        self._model = model = read_model(settings.model)
         self._world_frame_id = choose_world_frame(settings.world_frame_id, model.card.world_frame_id)
-        tolerances = Tolerances(
+        self._tolerances = tolerances = Tolerances(
             settings.position_tolerance_m or model.card.tolerances.position_m,
             settings.rotation_tolerance_rad or model.card.tolerances.rotation_rad,
         )
-        self._localizer = Localizer(model, model.card.camera, tolerances)
-        self._warm_up()
+        self._localizer: Localizer | None = None
+        self._use_camera(model.card.camera)
+        self._info_cdr = b""
         self._calibration_problem = NO_INFO
         self._last_stamp_ns: int | None = None
         self._frames, self._poses = Rate(), Rate()
@@ -49,7 +56,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self._output = PoseOutput(self, settings, self._world_frame_id, tolerances)
         self._status = Status(self)
         self._display = Display(self, self._status, self._world_frame_id, model.arrays.get("points_m"))
-        self.subscribe(CameraInfo, "camera/camera_info", self._on_info, best_effort(1))
+        self.subscribe(CameraInfo, "camera/camera_info", self._on_info, best_effort(1), raw=True)
         self._images: PatientSubscription | None = None
         self._compressed = False
         self._choose_transport()
@@ -57,12 +64,16 @@ class PoseNode(GraphNode[PoseParameters]):
         bounds = f"{tolerances.position_m * 1e3:.3g} mm and {math.degrees(tolerances.rotation_rad):.3g} deg"
         self.get_logger().info(f"Ready with {settings.model}. Vouching for {bounds} in {self._world_frame_id}.")
 
-    def _warm_up(self) -> None:
-        """Loads the compiled kernels now, so that the first frame does not wait for them."""
-        camera = self._localizer.camera
+    def _use_camera(self, camera: CameraModel) -> None:
+        if self._localizer and replace(self._localizer.camera, name=camera.name) == camera:
+            return
+        # The old one goes first, so that there are never two in memory.
+        self._localizer = None
+        self._localizer = Localizer(self._model, camera, self._tolerances)
+        # Loads the compiled kernels now, so that the first frame does not wait for them.
         noise = np.random.default_rng(0).integers(256, size=(camera.height, camera.width, 3), dtype=np.uint8)
-        self._localizer.localize(Frame(0, noise))
-        self._localizer.reset()
+        self._localizer.solver.solve(noise, Pose.identity())
+        release_free_memory()
 
     def _choose_transport(self) -> None:
         """With `auto`, compressed images are taken while nobody publishes raw ones."""
@@ -77,11 +88,14 @@ class PoseNode(GraphNode[PoseParameters]):
         kind, topic = (CompressedImage, f"{topic}/compressed") if compressed else (Image, topic)
         self._images, self._compressed = PatientSubscription(self, kind, topic, self._on_image, 1), compressed
 
-    def _on_info(self, info: CameraInfo) -> None:
+    def _on_info(self, cdr: bytes) -> None:
+        """It comes with every image, so it is decoded only when more than its stamp has changed."""
+        last_cdr, self._info_cdr = self._info_cdr, cdr
+        if cdr[SERIALIZED_STAMP.size :] == last_cdr[SERIALIZED_STAMP.size :]:
+            return
         try:
-            camera = camera_from_info(info)
-            if camera and camera != self._localizer.camera:
-                self._localizer = Localizer(self._localizer.model, camera, self._localizer.tolerances)
+            if camera := camera_from_info(deserialize_message(cdr, CameraInfo)):
+                self._use_camera(camera)
             self._calibration_problem = "" if camera else NOT_CALIBRATED
         except InputError as error:
             self._calibration_problem = str(error)
@@ -97,7 +111,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self._status.report_frame(stamp, arrived_s, state, reason)
 
     def _localize(self, image: Image | CompressedImage, stamp: int, arrived_s: float) -> tuple[State, str]:
-        if self._calibration_problem:
+        if self._calibration_problem or not self._localizer:
             return State.UNCALIBRATED, self._calibration_problem
         if stamp == self._last_stamp_ns:
             return State.STALE, "the image repeats the stamp of the one before. Stamp each image at its capture"
@@ -119,7 +133,7 @@ class PoseNode(GraphNode[PoseParameters]):
         return State.LOST, (Reason.UNCERTAIN if estimate.fix else estimate.reason).value
 
     def diagnose(self) -> Diagnosis:
-        tolerances, pose_rate_hz = self._localizer.tolerances, self._poses.take_hz()
+        tolerances, pose_rate_hz = self._tolerances, self._poses.take_hz()
         values = {
             "model": self.settings.model,
             "world_frame_id": self._world_frame_id,

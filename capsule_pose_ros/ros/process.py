@@ -12,17 +12,23 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 HEAP_BLOCK_BYTES = 32 * 2**20
 
 
-def tune_process() -> None:
+def tune_process(sends_images: bool = False) -> None:
     """Call it before NumPy and rclpy are loaded."""
     # Thread pools cost more than they gain on arrays this small, and spin while they wait.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(name, "1")
-    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+    # Shared memory is the sender's, so only a camera needs much of it.
+    if sends_images and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
         os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(resource_path("config") / "fastdds.xml"))
     # By default each copy of a large image is fresh memory, whose page faults are most of the transport's time.
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_BYTES)
     libc.mallopt(M_TRIM_THRESHOLD, 2 * HEAP_BLOCK_BYTES)
+
+
+def release_free_memory() -> None:
+    """After `tune_process`, the heap keeps what is freed, which is right for frames but not for set-up."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def stop_on_signals() -> threading.Event:

@@ -1,7 +1,6 @@
 """Writes a graph's images, calibration and motion capture to a bag."""
 
 import shutil
-import struct
 import time
 from collections import defaultdict, deque
 from functools import partial
@@ -17,6 +16,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.bag_writer import FLUSH_PERIOD_S, BagWriter
 from capsule_pose_ros.ros.cadence import Cadence, Rate
 from capsule_pose_ros.ros.graph import Graph
+from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
 from capsule_pose_ros.ros.monitor import RECORDING_ENDED, Monitor
 from capsule_pose_ros.ros.node import LATCHED, PatientSubscription
 from capsule_pose_ros.ros.parameters import RAW_TOPICS, SharedParameters
@@ -28,8 +28,6 @@ IMAGE_QUEUE, POSE_QUEUE = 100, 1000
 # Messages are held this long after the first image, to see which image topics there are.
 CHOICE_S = 0.4
 MIN_FREE_BYTES = 200_000_000
-# The stamp with which a serialized message's header begins, after CDR's four leading bytes.
-_STAMP = struct.Struct("<4xiI")
 
 
 class Recorder(Monitor):
@@ -91,7 +89,7 @@ class Recorder(Monitor):
         self._latched["camera/latency"] = Float64, cdr
 
     def _on_message(self, topic: str, kind: type, cdr: bytes) -> None:
-        seconds, nanoseconds = _STAMP.unpack_from(cdr)
+        seconds, nanoseconds = SERIALIZED_STAMP.unpack_from(cdr)
         self._cadences[topic].add(seconds + nanoseconds * 1e-9)
         self._rates[topic].count()
         if topic in (RAW, COMPRESSED):

@@ -11,7 +11,7 @@ from capsule_pose_ros.ros.node import LeanNode
 
 HEARTBEAT_PERIOD_S = 0.05
 # One dropped frame is not yet a stopped camera.
-SILENT_FRAME_PERIODS = 2.5
+SILENT_FRAME_PERIODS = 2.3
 # Until the stream shows its own period: that of the slowest supported camera.
 ASSUMED_FRAME_PERIOD_S = 1 / 15
 MAX_FRAME_PERIOD_S = 1.0
