@@ -20,7 +20,7 @@ RUNTIME = [
     "openpyxl>=3.1",
     "poselib>=2.0.4",
     "pyyaml>=6",
-    "rosbags>=0.10.11",
+    "rosbags>=0.11",
     "scipy>=1.11",
     "tqdm>=4.64",
 ]
