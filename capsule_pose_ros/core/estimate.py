@@ -53,12 +53,13 @@ class Tolerances:
 class Fix:
     """A pose of the optical frame with its 6x6 covariance: position, then rotation vector, along the world's axes.
 
-    `landmarks_m` (n, 3) are the world points that support it.
+    `landmarks_m` (n, 3) are the world points that support it. `deformed` says that the wall has visibly moved.
     """
 
     world_T_camera: Pose
     covariance: np.ndarray
     landmarks_m: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
+    deformed: bool = False
 
 
 @dataclass(frozen=True, eq=False)

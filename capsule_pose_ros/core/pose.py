@@ -52,13 +52,19 @@ class Pose:
         """Takes points of shape (..., 3) from frame b to frame a."""
         return points_m @ self.rotation.T + self.position_m
 
+    def rotate_covariance(self, covariance: np.ndarray) -> np.ndarray:
+        """Takes a 6x6 covariance of two vectors, such as a shift and a turn, from the axes of b to those of a."""
+        both = np.zeros((6, 6))
+        both[:3, :3] = both[3:, 3:] = self.rotation
+        return both @ covariance @ both.T
+
     def __matmul__(self, other: Pose) -> Pose:
         return Pose(self.rotation @ other.rotation, self.apply(other.position_m))
 
 
 def eyes_m(cameras_T_world: np.ndarray) -> np.ndarray:
-    """The positions (n, 3) in the world of cameras given as (n, 3, 4) matrices."""
-    return -np.einsum("nji,nj->ni", cameras_T_world[:, :, :3], cameras_T_world[:, :, 3])
+    """The positions (..., 3) in the world of cameras given as (..., 3, 4) matrices."""
+    return -np.einsum("...ji,...j->...i", cameras_T_world[..., :3], cameras_T_world[..., 3])
 
 
 # REP 103: the body is x forward, y left, z up; the optical frame is x right, y down, z forward.

@@ -6,6 +6,7 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.localization.deformation import GLANCE, THOROUGH, flex
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
 from capsule_pose_ros.localization.resection import resect
@@ -21,59 +22,91 @@ class Stage:
 
 
 WIDE = Stage((0, 0, 28), 6, np.array([12.0, 8.0, 5.0, 3.0, 2.0]))
-COARSE = Stage((0, 0, 36), 4, np.array([8.0, 5.0, 3.0, 2.0, 1.0]))
-MIDDLE = Stage((0, 34, 60), 3, np.array([3.0, 2.0, 1.0, 0.5]))
-FINE = Stage((20, 28, 60), 1, np.array([1.0, 0.5, 0.25, 0.0, 0.0]))
+COARSE = Stage((0, 0, 40), 4, np.array([8.0, 5.0, 3.0, 2.0, 1.0]))
+MIDDLE = Stage((0, 40, 60), 3, np.array([3.0, 2.0, 1.0, 0.5]))
+FINE = Stage((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
+# For a wall that has moved, or a pose that has not settled: it looks farther, and does not cling to one part.
+LOOSE = Stage((26, 30, 48), 3, np.array([3.0, 2.0, 1.5, 1.0]))
 FROM_NEARBY = (COARSE, MIDDLE, FINE)
 FROM_AFAR = (WIDE, COARSE, MIDDLE, FINE)
 MARGIN_PX = 16.0
 MIN_MATCHES = 6
-# What a frame must show before its pose is believed: so many matches that agree with it, and this support.
-MIN_AGREEING = 20
-MIN_SUPPORT = 0.25
-# A match agrees when it lies within this squared Mahalanobis distance. It is wide, so that soft tissue passes.
-AGREEING_CHI2 = 40.0
+AGREEING_CHI2 = 20.0
+# What a frame must show before its pose is believed. Mirrored and foreign views stay under half this support.
+MIN_AGREEING = 25
+MIN_SUPPORT = 0.3
+# Between these, an alignment may be on its way to the right pose, and gets more tries.
+HOPELESS_SUPPORT = 0.1
+SETTLED_SUPPORT = 0.5
+SETTLING_TRIES = 2
+# A wall that is displaced by more than this share of the depth counts as soft.
+SOFT_SHARE = 0.002
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """`information` is that of a pose step (see `resection`). `points_m` and `matches` are those that were found.
+    """`covariance` is that of a pose step (see `resection`), and `points_m` are the patches that agree with the pose.
 
-    `support` is the mean squared correlation of all patches tried, where one that disagrees counts as 0.
+    `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0.
+    `displacement_m` is how far the wall seems to have moved.
     """
 
     camera_T_world: Pose
-    information: np.ndarray
+    covariance: np.ndarray
     points_m: np.ndarray
-    matches: np.ndarray
-    chi2: np.ndarray
     support: float
-
-    @property
-    def agreeing(self) -> np.ndarray:
-        return self.chi2 < AGREEING_CHI2
+    displacement_m: float
 
 
 class Aligner:
-    def __init__(self, patches: Patches, view: CameraModel) -> None:
-        self._patches, self._matrix = patches, view.matrix
+    def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
+        self._patches, self._matrix, self._depth_m = patches, view.matrix, depth_m
         self._index = PatchIndex(patches, view)
 
-    def align(self, detail: np.ndarray, camera_T_world: Pose, stages: tuple[Stage, ...]) -> Alignment | None:
-        """None unless the frame bears the result out."""
-        nearby, result = self._index.nearby(camera_T_world, MARGIN_PX), None
-        for stage in stages:
-            result = self._run(stage, detail, camera_T_world, nearby)
-            camera_T_world = result.camera_T_world if result else camera_T_world
-        return result if result and result.agreeing.sum() >= MIN_AGREEING and result.support >= MIN_SUPPORT else None
+    def align(
+        self, detail: np.ndarray, camera_T_world: Pose, stages: tuple[Stage, ...], displacement_m: float = 0.0
+    ) -> Alignment | None:
+        """None unless the frame bears the result out. The wall is known to move by `displacement_m` or more."""
+        if self.is_soft(displacement_m):
+            stages = (*stages[:-1], LOOSE)
+        result = self._run(stages, detail, camera_T_world, displacement_m)
+        for _ in range(SETTLING_TRIES):
+            if result is None or result.support < HOPELESS_SUPPORT:
+                return None
+            if result.support > SETTLED_SUPPORT and (stages[-1] is LOOSE or not self.is_soft(result.displacement_m)):
+                break
+            before, stages = result, (MIDDLE, LOOSE)
+            result = self._run(stages, detail, result.camera_T_world, displacement_m)
+            if result and result.support < 1.1 * before.support:
+                break
+        return result if result and len(result.points_m) >= MIN_AGREEING and result.support >= MIN_SUPPORT else None
 
-    def _run(self, stage: Stage, detail: np.ndarray, camera_T_world: Pose, nearby: np.ndarray) -> Alignment | None:
-        rows, pose = self._index.best(nearby, camera_T_world, stage.cells_px), camera_T_world.matrix
-        matches = match_all(detail, self._patches, rows, self._matrix @ pose, stage.radius)
-        found, tries = matches[:, CORRELATION] > 0, np.count_nonzero(matches[:, CORRELATION] >= 0)
-        points_m, matches = self._patches.points_m[rows[found]], matches[found]
-        if len(matches) < MIN_MATCHES:
+    def warm_up(self, detail: np.ndarray) -> None:
+        """Calls each kernel once, with made-up matches for those that a blank `detail` would not reach."""
+        self.align(detail, Pose.identity(), FROM_NEARBY)
+        points_m, matches = np.eye(3, dtype=np.float32) + 1, np.tile([0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0], (3, 1))
+        chi2 = resect(self._matrix, np.eye(3, 4), points_m, matches, FINE.slacks_px)
+        flex(self._matrix, np.eye(3, 4), points_m, matches, np.zeros_like(chi2), 1.0, 0.0, GLANCE)
+
+    def is_soft(self, displacement_m: float) -> bool:
+        return displacement_m > SOFT_SHARE * self._depth_m
+
+    def _run(
+        self, stages: tuple[Stage, ...], detail: np.ndarray, start: Pose, displacement_m: float
+    ) -> Alignment | None:
+        pose = start.matrix
+        nearby = self._index.nearby(pose, MARGIN_PX)
+        for stage in stages:
+            rows = self._index.best(nearby, pose, stage.cells_px)
+            matches = match_all(detail, self._patches, rows, self._matrix @ pose, stage.radius)
+            found, tries = matches[:, CORRELATION] > 0, np.count_nonzero(matches[:, CORRELATION] >= 0)
+            points_m, matches = self._patches.points_m[rows[found]], matches[found]
+            if len(matches) >= MIN_MATCHES:
+                chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px)
+        if len(matches) < MIN_AGREEING:
             return None
-        information, chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px)
-        support = float(np.square(matches[:, CORRELATION]) @ (chi2 < AGREEING_CHI2) / tries)
-        return Alignment(Pose.from_matrix(pose), information, points_m, matches, chi2, support)
+        effort = THOROUGH if stage is LOOSE else GLANCE
+        fit = flex(self._matrix, pose, points_m, matches, chi2, self._depth_m, displacement_m, effort)
+        agreeing = fit.chi2 < AGREEING_CHI2
+        support = float(np.square(matches[:, CORRELATION]) @ agreeing / tries)
+        return Alignment(Pose.from_matrix(pose), fit.covariance, points_m[agreeing], support, fit.size_m)

@@ -53,7 +53,7 @@ class Localizer:
         if not self._motion.follow(stamp_ns, fix):
             return Estimate(stamp_ns, Reason.JUMP)
         if not self.tolerances.admit(fix.covariance):
-            return Estimate(stamp_ns, Reason.UNCERTAIN)
+            return Estimate(stamp_ns, Reason.DEFORMED if fix.deformed else Reason.UNCERTAIN)
         return Estimate(stamp_ns, Reason.TRACKED if guess else Reason.RECOGNIZED, fix, *self._motion.twist())
 
     def _check_size(self, image_bgr: np.ndarray) -> None:

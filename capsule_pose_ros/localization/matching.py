@@ -58,7 +58,7 @@ def match(
 ) -> bool:
     """Looks for one patch within `radius` texels of where `projection` puts it, and fills in the match `out`."""
     h = s.view_H_texels
-    level = place(patches, row, projection, h)
+    level = place(patches.points_m, patches.axes_m, row, projection, h)
     out[CORRELATION], out[LEVEL] = np.nan, level
     if level < 0:
         return False

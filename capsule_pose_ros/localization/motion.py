@@ -44,10 +44,8 @@ class Motion:
             if np.linalg.norm(miss[part]) > allowed * tolerance + SIGMAS_95_3DOF * np.sqrt(variances[part].max()):
                 return False
         if elapsed_s > 0:
-            to_camera = np.zeros((6, 6))
-            to_camera[:3, :3] = to_camera[3:, 3:] = fix.world_T_camera.rotation.T / elapsed_s
             self._twist = -_step(fix.world_T_camera, last[1].world_T_camera) / elapsed_s
-            self._twist_covariance = to_camera @ covariance @ to_camera.T
+            self._twist_covariance = fix.world_T_camera.inverse().rotate_covariance(covariance) / elapsed_s**2
         return True
 
     def twist(self) -> tuple[np.ndarray | None, np.ndarray | None]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.pose import eyes_m
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.texture import LEVELS
 
@@ -39,45 +39,40 @@ class Patches(NamedTuple):
         return Patches(*columns, np.zeros((count, PATCH_TEXELS, PATCH_TEXELS), np.int8))  # type: ignore[call-arg]
 
 
-def projection_matrix(view: CameraModel, camera_T_world: Pose) -> np.ndarray:
-    """3x4, from homogeneous world points to homogeneous pixels of the view."""
-    return view.matrix @ camera_T_world.matrix
-
-
 class PatchIndex:
-    """Finds the patches worth matching from a pose."""
+    """Finds the patches worth matching from a pose, which is a 3x4 matrix."""
 
     def __init__(self, patches: Patches, view: CameraModel) -> None:
-        self._view = view
+        self._view, self._matrix = view, view.matrix
         self._patches = patches
         # One contiguous row a coordinate lets the test of every patch vectorize.
         sizes_m = np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
         self._columns = np.vstack([patches.points_m.T, patches.sights.T, sizes_m]).astype(np.float32, order="C")
 
-    def nearby(self, camera_T_world: Pose, margin_px: float = 0.0) -> np.ndarray:
+    def nearby(self, camera_T_world: np.ndarray, margin_px: float = 0.0) -> np.ndarray:
         """The rows of the patches in view, or within `margin_px` of it."""
         view = self._view
-        projection = projection_matrix(view, camera_T_world).astype(np.float32)
-        eye_m = camera_T_world.inverse().position_m.astype(np.float32)
+        projection = (self._matrix @ camera_T_world).astype(np.float32)
+        eye_m = eyes_m(camera_T_world).astype(np.float32)
         return np.flatnonzero(_in_view(self._columns, projection, eye_m, view.fx, view.width, view.height, margin_px))
 
-    def best(self, rows: np.ndarray, camera_T_world: Pose, cells_px: tuple[int, ...]) -> np.ndarray:
+    def best(self, rows: np.ndarray, camera_T_world: np.ndarray, cells_px: tuple[int, ...]) -> np.ndarray:
         """Of `rows`, the most promising patch in each cell of a grid on each level. A cell size of 0 skips a level."""
         view = self._view
-        projection, eye_m = projection_matrix(view, camera_T_world), camera_T_world.inverse().position_m
+        projection, eye_m = self._matrix @ camera_T_world, eyes_m(camera_T_world)
         return _best_in_cells(self._patches, rows, projection, eye_m, view.width, view.height, np.array(cells_px))
 
 
 @kernel
-def place(patches: Patches, row: int, projection: np.ndarray, view_H_texels: np.ndarray) -> int:
+def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.ndarray, view_H_texels: np.ndarray) -> int:
     """Fills in the homography from a patch's texels, counted from its centre, to the view. Returns its level or -1."""
     h = view_H_texels
     for i in range(3):
         across, down, centre = 0.0, 0.0, projection[i, 3]
         for j in range(3):
-            across += projection[i, j] * patches.axes_m[row, 0, j]
-            down += projection[i, j] * patches.axes_m[row, 1, j]
-            centre += projection[i, j] * patches.points_m[row, j]
+            across += projection[i, j] * axes_m[row, 0, j]
+            down += projection[i, j] * axes_m[row, 1, j]
+            centre += projection[i, j] * points_m[row, j]
         h[i, 0], h[i, 1], h[i, 2] = across, down, centre
     if not h[2, 2] > 2 * PATCH_TEXELS * (abs(h[2, 0]) + abs(h[2, 1])):
         return -1
@@ -134,14 +129,15 @@ def _best_in_cells(
     height: int,
     cells_px: np.ndarray,
 ) -> np.ndarray:
-    first_cell = np.zeros(LEVELS + 1, np.int64)
+    first_cell, columns = np.zeros(LEVELS + 1, np.int64), np.zeros(LEVELS, np.int64)
     for level in range(LEVELS):
-        cell_px = cells_px[level]
-        first_cell[level + 1] = first_cell[level] + (cell_px and (width // cell_px + 1) * (height // cell_px + 1))
+        cell_px = max(cells_px[level], 8)
+        columns[level] = width // cell_px + 1
+        first_cell[level + 1] = first_cell[level] + columns[level] * (height // cell_px + 1)
     winners, scores = np.full(first_cell[LEVELS], -1), np.zeros(first_cell[LEVELS])
-    h = np.empty((3, 3))
+    h, (points_m, axes_m, sights, qualities, _) = np.empty((3, 3)), patches
     for row in rows:
-        level = place(patches, row, projection, h)
+        level = place(points_m, axes_m, row, projection, h)
         if level < 0 or cells_px[level] == 0:
             continue
         x, y, rim_px = h[0, 2] / h[2, 2], h[1, 2] / h[2, 2], 3 << level
@@ -149,12 +145,12 @@ def _best_in_cells(
             continue
         along, square = 0.0, 0.0
         for j in range(3):
-            offset = patches.points_m[row, j] - eye_m[j]
-            along += offset * patches.sights[row, j]
+            offset = points_m[row, j] - eye_m[j]
+            along += offset * sights[row, j]
             square += offset * offset
-        score = patches.qualities[row] * (along / np.sqrt(square) - MIN_VIEW_COSINE)
+        score = qualities[row] * (along / np.sqrt(square) - MIN_VIEW_COSINE)
         cell_px = cells_px[level]
-        cell = first_cell[level] + int(y / cell_px) * (width // cell_px + 1) + int(x / cell_px)
+        cell = first_cell[level] + int(y / cell_px) * columns[level] + int(x / cell_px)
         if score > scores[cell]:
             winners[cell], scores[cell] = row, score
     return winners[winners >= 0]

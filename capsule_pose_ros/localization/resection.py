@@ -69,10 +69,10 @@ def apply_step(camera_T_world: np.ndarray, step: np.ndarray) -> None:
 @kernel
 def resect(
     matrix: np.ndarray, camera_T_world: np.ndarray, points_m: np.ndarray, matches: np.ndarray, slacks_px: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> np.ndarray:
     """Moves `camera_T_world` (3x4) in place, one reweighted step for each of the falling `slacks_px`.
 
-    Returns the 6x6 information matrix of a pose step, and each match's squared Mahalanobis distance.
+    Returns each match's squared Mahalanobis distance.
     """
     rows, normal, chi2 = np.empty((2, 7)), np.empty((6, 7)), np.empty(len(matches))
     for slack_px in slacks_px:
@@ -86,4 +86,4 @@ def resect(
         for i in range(6):
             normal[i, i] = normal[i, i] * (1 + 1e-4) + 1e-6
         apply_step(camera_T_world, np.linalg.solve(normal[:, :6], normal[:, 6]))
-    return normal[:, :6].copy(), chi2
+    return chi2

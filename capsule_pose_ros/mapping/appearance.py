@@ -51,7 +51,7 @@ def _accumulate(
     for k in range(len(sightings.frames)):
         frame, row, found = sightings.frames[k], sightings.points[k], sightings.matches[k]
         projection = projections[frame]
-        level = place(patches, row, projection, h)
+        level = place(patches.points_m, patches.axes_m, row, projection, h)
         if level < 0:
             continue
         x, y = h[0, 2] / h[2, 2], h[1, 2] / h[2, 2]

@@ -43,9 +43,9 @@ def add_patches(footage: Footage, poses: np.ndarray, patches: Patches, anchors_m
     matrix = footage.view.matrix
     for frame, known_m in anchors_m.items():
         camera_T_world = Pose.from_matrix(poses[frame])
-        near = patches.select(index.nearby(camera_T_world))
-        near = near.joined(fresh.select(PatchIndex(fresh, footage.view).nearby(camera_T_world)))
-        rows = PatchIndex(near, footage.view).best(np.arange(len(near.points_m)), camera_T_world, COVER_CELLS_PX)
+        near = patches.select(index.nearby(poses[frame]))
+        near = near.joined(fresh.select(PatchIndex(fresh, footage.view).nearby(poses[frame])))
+        rows = PatchIndex(near, footage.view).best(np.arange(len(near.points_m)), poses[frame], COVER_CELLS_PX)
         matches = match_all(footage.details[frame], near, rows, matrix @ poses[frame], 1)
         covering = matches[:, CORRELATION] > MIN_COVER_CORRELATION
         known_m = camera_T_world.apply(np.vstack([known_m, near.points_m[rows[covering]]]))
@@ -110,7 +110,7 @@ def _confirm(
     own, point_m, offset_m = matrix @ poses[frame], np.empty(3), np.empty(3)
     projections = [matrix @ poses[min(max(frame + step, 0), len(poses) - 1)] for step in NEIGHBOURS]
     for seed in range(len(confirmed)):
-        level = place(seeds, seed, own, s.view_H_texels)
+        level = place(seeds.points_m, seeds.axes_m, seed, own, s.view_H_texels)
         if level < 0 or sample(details[frame], level, 0.0, 0.0, PATCH_TEXELS, s) < 0.8 * TEXELS:
             continue
         template = seeds.templates[seed].reshape(-1)

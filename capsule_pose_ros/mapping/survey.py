@@ -108,7 +108,7 @@ def next_survey(footage: Footage, survey: Survey) -> Survey:
 
 def widened(survey: Survey, footage: Footage, surveyed: np.ndarray) -> Survey:
     """The survey of all of `footage`, from that of the frames in the mask `surveyed`."""
-    poses, aligner = footage.labels.copy(), Aligner(survey.patches, footage.view)
+    poses, aligner = footage.labels.copy(), Aligner(survey.patches, footage.view, survey.depth_m)
     poses[surveyed] = survey.poses
     for frame in np.flatnonzero(~surveyed):
         if alignment := aligner.align(footage.details[frame], Pose.from_matrix(poses[frame]), FROM_AFAR):
@@ -120,8 +120,7 @@ def _look_everywhere(footage: Footage, poses: np.ndarray, patches: Patches, radi
     index, matrix = PatchIndex(patches, footage.view), footage.view.matrix
 
     def look(frame: int) -> tuple[np.ndarray, np.ndarray]:
-        camera_T_world = Pose.from_matrix(poses[frame])
-        rows = index.best(index.nearby(camera_T_world), camera_T_world, SURVEY_CELLS_PX)
+        rows = index.best(index.nearby(poses[frame]), poses[frame], SURVEY_CELLS_PX)
         return rows, match_all(footage.details[frame], patches, rows, matrix @ poses[frame], radius)
 
     return Sightings.gather(in_parallel(look, len(footage)))

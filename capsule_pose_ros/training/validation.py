@@ -14,7 +14,7 @@ from capsule_pose_ros.training.frames import PosedFrames
 
 # Held-back stretches adjoin the training frames, so a new path is a little harder: aim above 95%.
 COVERED_SHARE = 0.965
-MIN_VARIANCE_SCALE = 0.5
+MIN_VARIANCE_SCALE = 0.7
 MIN_FIXES = 10
 # The position tolerance is at least this share of the scene's size; the rotation's moves the wall by as much.
 SCENE_SHARE = 0.025
