@@ -55,7 +55,6 @@ TRAIN = [
     "huggingface_hub",
     "onnx>=1.16",
     "safetensors",
-    "threadpoolctl>=3",
     "torch>=2.4",
 ]
 TEST = [

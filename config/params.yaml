@@ -28,6 +28,8 @@
     calibration: ""
     # Whether a video, run or bag starts again at its end.
     loop: false
+    # Whether a recording waits for mocap_node. The launch files set it.
+    wait_for_mocap: false
     # The image's width in pixels. 0: the camera's usual.
     width: 0
     # The image's height in pixels. 0: the camera's usual.

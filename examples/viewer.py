@@ -27,7 +27,9 @@ class Viewer(Node):
         self.save_to = self.declare_parameter("save_to", "").value
         self.bridge = CvBridge()
         self.images: deque[Image] = deque(maxlen=10)
-        self.create_subscription(Image, "camera/image_raw", self.images.append, qos_profile_sensor_data)
+        self.create_subscription(
+            Image, "camera/image_raw", lambda image: self.images.append(image), qos_profile_sensor_data
+        )
         self.create_subscription(PoseStamped, "capsule/pose", self.show, qos_profile_sensor_data)
 
     def show(self, pose: PoseStamped) -> None:

@@ -1,11 +1,11 @@
 """`camera_node`: publishes a camera, a recording or the simulator, stamped at capture."""
 
-import time
 from contextlib import closing
 from dataclasses import replace
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
+from rclpy.publisher import Publisher
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from sensor_msgs.srv import SetCameraInfo
@@ -65,10 +65,12 @@ class CameraNode(GraphNode[CameraParameters]):
 
     def _wait_for_subscriber(self) -> None:
         """So that a recording's first frames are not played to nobody."""
-        while not self.stopping.is_set() and not any(
-            each.get_subscription_count() for each in (self._images, self._jpegs)
-        ):
-            time.sleep(POLL_S)
+        needed: list[tuple[Publisher, ...]] = [(self._images, self._jpegs)]
+        if self._truths and self.settings.wait_for_mocap:
+            needed.append((self._truths,))
+        while not all(any(each.get_subscription_count() for each in choice) for choice in needed):
+            if self.stopping.wait(POLL_S):
+                return
         # Discovery finishes on the subscriber's side a moment later.
         self.stopping.wait(2 * POLL_S)
 

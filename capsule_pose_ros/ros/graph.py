@@ -1,5 +1,6 @@
 """Which nodes run, with which parameters. The launch files and the commands all read this one description."""
 
+import json
 import re
 import socket
 from collections.abc import Mapping
@@ -34,11 +35,15 @@ class Graph:
     options: GraphOptions
     world_frame_id: str
 
-    def ros_parameters(self, node: str) -> dict[str, Any]:
-        values = {
-            name: list(value) if type(value) is tuple else value for name, value in asdict(self.nodes[node]).items()
-        }
-        return values | {"world_frame_id": self.world_frame_id, "use_sim_time": self.options.use_sim_time}
+    def ros_arguments(self, node: str) -> list[str]:
+        """Text is always quoted: ROS would read `y` as true, and `007` as a number."""
+        values = asdict(self.nodes[node]) | {"world_frame_id": self.world_frame_id} if node in self.nodes else {}
+        values["use_sim_time"] = self.options.use_sim_time
+        return [
+            word
+            for name, value in values.items()
+            for word in ("-p", f"{name}:={json.dumps(value, ensure_ascii=False)}")
+        ]
 
     @property
     def rviz_arguments(self) -> list[str]:
@@ -72,6 +77,7 @@ def describe_graph(values: Mapping[str, Any], with_pose_node: bool = True) -> Gr
         address = f"natnet://127.0.0.1:{camera.natnet_port}"
         mocap = replace(mocap, mocap=address, rig="", body="", phantom_body="", up_axis="y", interface="")
     has_truth = source is not None and source.has_truth if mocap.mocap == "auto" else mocap.mocap.lower() != "none"
+    camera = replace(camera, wait_for_mocap=mocap.mocap == "auto")
 
     runs = {"camera_node": source is not None, "pose_node": with_pose_node, "mocap_node": has_truth}
     nodes = {name: settings for name, settings in zip(NODES, (camera, pose, mocap), strict=True) if runs[name]}

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.events.process import ProcessExited
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
 
+from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.ros.graph import describe_graph, read_arguments
 from capsule_pose_ros.ros.parameters import ARGUMENTS
 from capsule_pose_ros.ros.supervisor import FAILED_STATUS
@@ -36,39 +36,20 @@ def launch_description(fixed: Mapping[str, Any], *own_arguments: DeclareLaunchAr
 
 def _actions(arguments: Mapping[str, str]) -> list[Node]:
     graph = describe_graph(read_arguments(arguments))
-    common = {"namespace": graph.options.namespace or None, "output": "screen"}
-    actions = [
-        Node(
-            package="capsule_pose_ros",
-            executable=name,
-            parameters=[
-                {
-                    key: ParameterValue(value, value_type=_type(value))
-                    for key, value in graph.ros_parameters(name).items()
-                }
-            ],
-            respawn=True,
-            respawn_delay=RESPAWN_DELAY_S,
-            on_exit=_stop_on_failure,
-            **common,
-        )
-        for name in graph.nodes
-    ]
-    if graph.options.rviz:
-        parameters = [{"use_sim_time": graph.options.use_sim_time}]
-        actions.append(
-            Node(package="rviz2", executable="rviz2", arguments=graph.rviz_arguments, parameters=parameters, **common)
-        )
-    return actions
+
+    def node(package: str, executable: str, **options: Any) -> Node:
+        options |= {"namespace": graph.options.namespace or None, "ros_arguments": graph.ros_arguments(executable)}
+        return Node(package=package, executable=executable, output="screen", **options)
+
+    restarted = {"respawn": True, "respawn_delay": RESPAWN_DELAY_S, "on_exit": _stop_on_failure}
+    rviz = [node("rviz2", "rviz2", arguments=graph.rviz_arguments)] if graph.options.rviz else []
+    return [*(node("capsule_pose_ros", name, **restarted) for name in graph.nodes), *rviz]
 
 
-def _type(value: Any) -> Any:
-    return str if isinstance(value, str) else None
-
-
-def _stop_on_failure(event: ProcessExited, _: LaunchContext) -> list[Shutdown]:
-    """A node that fails by itself has said why, and would fail again."""
-    return [Shutdown(reason=f"{event.process_name} failed")] if event.returncode == FAILED_STATUS else []
+def _stop_on_failure(event: ProcessExited, _: LaunchContext) -> None:
+    """A node that fails by itself would fail again. Only an exception gives the launch a non-zero status."""
+    if event.returncode == FAILED_STATUS:
+        raise InputError(f"{event.process_name} has failed; its message is above.")
 
 
 def _text(value: Any) -> str:

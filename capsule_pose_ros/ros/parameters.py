@@ -44,6 +44,7 @@ class CameraParameters(SharedParameters):
         "", "The camera's calibration. Empty: the source's own, else ~/.ros/camera_info/CAMERA.yaml."
     )
     loop: bool = parameter(False, "Whether a video, run or bag starts again at its end.")
+    wait_for_mocap: bool = parameter(False, "Whether a recording waits for mocap_node. The launch files set it.")
     width: int = parameter(0, "The image's width in pixels. 0: the camera's usual.")
     height: int = parameter(0, "The image's height in pixels. 0: the camera's usual.")
     rate_hz: float = parameter(0.0, "The frame rate that a live camera should have. 0: the camera's usual.")
@@ -113,7 +114,8 @@ def parameters_from(kind: type[P], values: Mapping[str, Any]) -> P:
 def checked(parameter: Field[Any], value: Any) -> Any:
     default, choices = parameter.default, parameter.metadata["choices"]
     try:
-        result = _convert(value, default)
+        # ROS reads an unquoted y as true.
+        result = "y" if value is True and "y" in choices else _convert(value, default)
         if not choices:
             return result
         if result.lower() in choices:

@@ -1,7 +1,6 @@
 """Runs a graph's processes where `launch_ros` is not installed."""
 
 import ctypes
-import json
 import shutil
 import signal
 import subprocess
@@ -27,20 +26,16 @@ class Supervisor:
         self.has_failed = False
         rules = [f"__ns:=/{graph.options.namespace.strip('/')}", *remaps]
         common = ["--ros-args", "--log-level", log_level, *(word for rule in rules for word in ("-r", rule))]
-        self._commands = {}
-        for name in graph.nodes:
-            values = graph.ros_parameters(name).items()
-            parameters = [
-                word for key, value in values for word in ("-p", f"{key}:={json.dumps(value, ensure_ascii=False)}")
-            ]
-            self._commands[name] = [sys.executable, "-m", "capsule_pose_ros.cli.nodes", name, *common, *parameters]
+        self._commands = {
+            name: [sys.executable, "-m", "capsule_pose_ros.cli.nodes", name, *common, *graph.ros_arguments(name)]
+            for name in graph.nodes
+        }
         if graph.options.rviz:
             if not shutil.which("rviz2"):
                 raise InputError(
                     "rviz:=true needs rviz2. Source a ROS 2 install that has it, or leave the argument out."
                 )
-            time_source = f"use_sim_time:={json.dumps(graph.options.use_sim_time)}"
-            self._commands["rviz2"] = ["rviz2", *graph.rviz_arguments, *common, "-p", time_source]
+            self._commands["rviz2"] = ["rviz2", *graph.rviz_arguments, *common, *graph.ros_arguments("rviz2")]
         self._nodes = list(graph.nodes)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 

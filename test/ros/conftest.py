@@ -122,8 +122,8 @@ class Lab:
     def wait(self, condition):
         deadline_s = time.monotonic() + PATIENCE_S
         while not (result := condition()):
-            if time.monotonic() > deadline_s:
-                pytest.fail("timed out\n" + "\n".join(f"{each.args}\n{each.output}" for each in self.processes))
+            if time.monotonic() > deadline_s or any(each.poll() == 1 for each in self.processes):
+                pytest.fail("waited in vain\n" + "\n".join(f"{each.args}\n{each.output}" for each in self.processes))
             time.sleep(0.005)
         return result
 

@@ -49,8 +49,8 @@ def test_an_argument_wins_over_the_file_but_nothing_renames_a_simulation(tmp_pat
     (tmp_path / "p.yaml").write_text(
         "/**:\n  ros__parameters:\n    seed: 5\n    loop: true\n    world_frame_id: phantom"
     )
-    parameters = graph_of(params_file=tmp_path / "p.yaml", seed=7).ros_parameters("camera_node")
-    assert (parameters["seed"], parameters["loop"], parameters["world_frame_id"]) == (7, True, "sim_phantom")
+    arguments = graph_of(params_file=tmp_path / "p.yaml", seed=7).ros_arguments("camera_node")
+    assert {"seed:=7", "loop:=true", 'world_frame_id:="sim_phantom"'} <= set(arguments)
 
 
 @pytest.mark.parametrize(
