@@ -2,12 +2,13 @@
 
     python benchmarks/rig_day.py OUT [--minutes M]
 
-Takes about 4.5 minutes plus the training, and 2.5 GB of disk. Exits with 1 if a target is missed.
+Takes about 4.5 minutes plus the training, and 2 GB of disk. Exits with 1 if a target is missed.
 """
 
 import argparse
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -56,11 +57,12 @@ def devices(rig: SimulatedRig) -> str:
 def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[str, float]:
     """Scores the published poses against the true pose at each frame's true exposure. No pose is a failure."""
     import rclpy
+    from diagnostic_msgs.msg import DiagnosticStatus
     from geometry_msgs.msg import PoseStamped
     from sensor_msgs.msg import Image
     from std_msgs.msg import Float64
 
-    images, poses, reported_m = {}, {}, []
+    images, poses, reported_m, ready_ns = {}, {}, [], []
 
     def on_image(message: Image) -> None:
         frame = frame_from_message(message)
@@ -75,14 +77,17 @@ def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[st
     node.create_subscription(Image, "camera/image_raw", on_image, 50)
     node.create_subscription(PoseStamped, "capsule/pose", on_pose, 50)
     node.create_subscription(Float64, "mocap/position_error", lambda message: reported_m.append(message.data), 50)
-    give_up_s = time.monotonic() + START_TIMEOUT_S
-    while not (poses and images and time.time_ns() > min(poses) + (seconds + 1) * 1e9):
-        if graph.poll() is not None or (not poses and time.monotonic() > give_up_s):
-            raise SystemExit("The live graph gave no poses.")
+    node.create_subscription(DiagnosticStatus, "capsule/status", lambda _: ready_ns.append(time.time_ns()), 1)
+    give_up_s = time.monotonic() + START_TIMEOUT_S + seconds
+    # Scoring starts a second after both nodes are up, whether or not the capsule has been found by then.
+    while not (ready_ns and images and time.time_ns() > max(ready_ns[0], min(images)) + (seconds + 2) * 1e9):
+        if graph.poll() is not None or time.monotonic() > give_up_s:
+            raise SystemExit("The live graph did not run.")
         rclpy.spin_once(node, timeout_sec=0.1)
     rclpy.shutdown()
 
-    stamps = [stamp for stamp in images if 0 <= stamp - min(poses) < seconds * 1e9]
+    start_ns = max(ready_ns[0], min(images)) + 10**9
+    stamps = [stamp for stamp in images if 0 <= stamp - start_ns < seconds * 1e9]
     posed = [stamp for stamp in stamps if stamp in poses]
     truth = (secrets.MOCAP_T_PHANTOM.inverse() @ rig.camera_pose(images[stamp]) for stamp in posed)
     errors = pose_errors(Trajectory.from_poses(posed, map(poses.get, posed)), Trajectory.from_poses(posed, truth))
@@ -93,14 +98,18 @@ def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[st
         "live_share_published": len(posed) / len(stamps),
         "live_median_mm": median_m * 1e3,
         "live_median_deg": np.degrees(median_rad),
-        "live_worst_published_mm": errors[0].max() * 1e3,
+        "live_worst_published_mm": errors[0].max(initial=0) * 1e3,
         "mocap_node_median_mm": np.median(reported_m) * 1e3,
     }
 
 
 def run_day(options: argparse.Namespace) -> dict[str, float]:
+    def succeeds(words: str) -> bool:
+        return subprocess.run(command(words), cwd=options.out, check=False).returncode == 0
+
     def run(words: str) -> None:
-        subprocess.run(command(words), cwd=options.out, check=True)
+        if not succeeds(words):
+            raise SystemExit("The day stops here, as that command failed.")
 
     def capsule(seed: int) -> SimulatedCapsule:
         simulated = SimulatedCapsule(seed=0 if options.stretch else seed)
@@ -116,13 +125,18 @@ def run_day(options: argparse.Namespace) -> dict[str, float]:
         rig.show_stomach(capsule(options.seed))
         run(f"record phantom_bag --seconds {options.phantom_seconds:g} {devices(rig)} calibration:=camera.yaml")
     run("import phantom_bag phantom_run --rig rig.yaml")
-    run(f"train phantom_run --out my_phantom --minutes {options.minutes:g}")
+    for minutes in options.minutes:
+        shutil.rmtree(options.out / "my_phantom", ignore_errors=True)
+        if succeeds(f"train phantom_run --out my_phantom --minutes {minutes:g}"):
+            break
+    else:
+        raise SystemExit("The day stops here, as training failed.")
 
     with SimulatedRig(options.seed) as rig:
         rig.show_stomach(capsule(options.seed + 1))
         settings = f"{devices(rig)} calibration:=camera.yaml rig:=rig.yaml model:=my_phantom {' '.join(options.live)}"
         # On a busy machine `doctor` rightly objects to the frame rate, so its verdict is shown but not required.
-        subprocess.run(command(f"doctor {settings}"), cwd=options.out, check=False)
+        succeeds(f"doctor {settings}")
         with subprocess.Popen(command(f"localize {settings}"), cwd=options.out) as graph:
             try:
                 live = watch(graph, rig, options.live_seconds)
@@ -141,7 +155,7 @@ def run_day(options: argparse.Namespace) -> dict[str, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="a new folder for the day's files")
-    parser.add_argument("--minutes", type=float, default=3.0, help="of training")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[3.0], help="of training; each is tried in turn")
     parser.add_argument("--board-seconds", type=float, default=30.0)
     parser.add_argument("--phantom-seconds", type=float, default=150.0)
     parser.add_argument("--live-seconds", type=float, default=43.0, help="on a path that was not recorded")

@@ -11,7 +11,8 @@ pytest.importorskip("rclpy")
 pytest.importorskip("torch")
 
 SCRIPT = Path(__file__).parents[1] / "benchmarks" / "rig_day.py"
-SHORT = "--board-seconds 15 --phantom-seconds 14 --minutes 0.25 --live-seconds 3 --stretch 3 --live max_age_s:=0"
+# Training is budgeted in wall time, so a busy machine needs one of the longer tries.
+SHORT = "--board-seconds 15 --phantom-seconds 12 --minutes 0.3 1 4 --live-seconds 4 --stretch 3 --live max_age_s:=0"
 
 
 def test_from_the_board_to_live_poses(tmp_path):

@@ -1,5 +1,7 @@
 """Compiled kernels that draw the wall as an ideal pinhole camera with a lamp beside it would see it."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -63,7 +65,7 @@ def rasterize(
 
 
 @njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
-def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> np.float32:
+def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> Any:
     """Bilinear; the caller keeps `row` and `column` short of the last ones."""
     i, j = np.uint32(row), np.uint32(column)
     below, beside = np.uint32(i + 1), np.uint32(j + 1)

@@ -67,7 +67,7 @@ def test_video_and_motive_give_the_offset_but_no_latency(calibrate, film, motive
     video.release()
     bodies = {"rod": MARKER, "tub": PHANTOM}
     Path("take.csv").write_text(motive_csv({n: b.transformed(Z_UP_T_Y_UP.inverse()) for n, b in bodies.items()}))
-    Path("camera.yaml").write_text(format_camera(NANEYE.model))
+    calibrate("camera", "board.avi")
     Path("other.yaml").write_text(format_camera(NANEYE.model.resized(500, 500)))
     words = ["rig", "board.avi", "--motive", "take.csv", "--body", "rod", "--phantom-body", "tub", "--calibration"]
     assert "--motive" in calibrate("rig", "board.avi", fails=True)
