@@ -1,0 +1,125 @@
+"""The table and figures of `paper.py`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.evaluation.per_axis import AXES, AxisErrors, axis_errors
+from capsule_pose_ros.evaluation.plots import draw_path_3d
+from capsule_pose_ros.evaluation.prediction import match_to_frames
+from capsule_pose_ros.evaluation.score import PAPER_PATH_M, Score, score, score_run
+from capsule_pose_ros.formats.model import read_model
+from capsule_pose_ros.formats.run import Run
+from capsule_pose_ros.formats.tum import read_tum
+from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.training.posenet.data import constant_pose
+
+CASE_S = 12.0
+PAPER_PERCENTS = (4.72, 9.16, 7.44, 1.60, 3.01, 5.71)
+COLOURS = ("#999999", "#e69f00", "#56b4e9", "#0072b2", "#d55e00", "#009e73", "#cc79a7")
+
+
+def write_report(out: Path, arms: list[Path], tests: list[Run], models: list[str]) -> None:
+    def judge(poses: Trajectory, test: Run) -> Score:
+        return score(match_to_frames(poses, test.stamps_ns), test.truth())
+
+    trainings = {arm.name: json.loads((arm / "training.json").read_text()) for arm in arms}
+    scores = {arm.name: [judge(read_tum(arm / f"{test.folder.name}.tum"), test) for test in tests] for arm in arms}
+    steps = {name: training["steps"] for name, training in trainings.items()}
+    for name in models:
+        model = read_model(name)
+        scores[Path(name).name] = [score_run(Localizer(model, test.camera), test) for test in tests]
+        steps[Path(name).name] = model.card.training.get("steps", "")
+    mean = read_tum(arms[0] / "mean.tum")
+    constant = [judge(constant_pose(mean, test.stamps_ns), test) for test in tests]
+
+    lines = [
+        "| Network | Steps | Frames with a pose | Translation, % (x, y, z) | Rotation, % (roll, pitch, yaw) "
+        "| Mean, mm | Mean, deg | RMSE over 18 cm, mm |",
+        "|---|--:|--:|---|---|--:|--:|--:|",
+        *(_row(name, steps.get(name, ""), each) for name, each in {"constant pose": constant, **scores}.items()),
+    ]
+    ranges = _pooled(constant).ranges
+    lines.append(f"\nRanges of the truth: {np.round(1e3 * ranges[:3])} mm and {np.round(np.degrees(ranges[3:]))} deg.")
+    (out / "table.md").write_text("\n".join(lines) + "\n")
+    print("\n".join(lines))
+    _loss_figure(trainings).savefig(out / "paper_loss.png")
+    _path_figure(arms[-1].name, scores[arms[-1].name]).savefig(out / "paper_paths.png")
+    _axis_figure(scores).savefig(out / "paper_axes.png")
+
+
+def _pooled(scores: list[Score]) -> AxisErrors:
+    def joined(parts: list[Trajectory]) -> Trajectory:
+        columns = zip(*((part.stamps_ns, part.positions_m, part.quats_xyzw) for part in parts), strict=True)
+        return Trajectory(*map(np.concatenate, columns))
+
+    return axis_errors(joined([each.estimate for each in scores]), joined([each.truth for each in scores]))
+
+
+def _row(name: str, steps: object, scores: list[Score]) -> str:
+    posed = np.concatenate([each.posed for each in scores])
+    if not posed.any():
+        return f"| {name} | {steps} | 0% | | | | | |"
+    mean_m, mean_rad = np.concatenate([each.errors for each in scores])[posed].mean(axis=0)
+    rmses_m = [rmse_m for each in scores for rmse_m in each.stretch_rmses_m(PAPER_PATH_M)]
+    percents = [
+        f"{part.mean():.1f} ({', '.join(f'{value:.1f}' for value in part)})"
+        for part in _pooled(scores).percents.mean(axis=0).reshape(2, 3)
+    ]
+    figures = [f"{1e3 * mean_m:.1f}", f"{np.degrees(mean_rad):.1f}", f"{1e3 * np.mean(rmses_m):.1f}" if rmses_m else ""]
+    return f"| {' | '.join([name, str(steps), f'{posed.mean():.0%}', *percents, *figures])} |"
+
+
+def _loss_figure(trainings: dict[str, dict]) -> Figure:
+    figure = Figure((10, 3.8), dpi=90, layout="constrained")
+    for axes, unit, term in zip(figure.subplots(1, 2), ("mm", "deg"), ("translation", "rotation"), strict=True):
+        for colour, (name, training) in zip(COLOURS, trainings.items(), strict=False):
+            steps = [row["steps"] for row in training["history"]]
+            for part, style, label in (("validation", "-", name), ("training", ":", None)):
+                errors = [row[f"{part}_{unit}"] for row in training["history"]]
+                axes.semilogy(steps, errors, style, color=colour, label=label)
+        axes.set(xlabel="steps", ylabel=f"mean {term} error ({unit})", title="validation (solid), training (dotted)")
+        axes.set_yticks([tick for tick in (1, 2, 5, 10, 20, 50, 100) if np.diff(np.array(axes.get_ylim()) > tick)])
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    axes.legend()
+    return figure
+
+
+def _path_figure(name: str, scores: list[Score]) -> Figure:
+    """The truth alone picks the two stretches: where the capsule turns the most, and where it gets the furthest."""
+    length = min(round(CASE_S * 1e9 / np.diff(scores[0].path.stamps_ns).mean()), len(scores[0].path))
+    windows = [
+        (each.estimate.select(slice(start, start + length)), each.truth.select(slice(start, start + length)))
+        for each in scores
+        for start in range(0, len(each.truth) - length + 1, 5)
+    ]
+    turns_deg = [np.degrees((t.rotations[:-1].inv() * t.rotations[1:]).magnitude().sum()) for _, t in windows]
+    moves_mm = [1e3 * np.linalg.norm(t.positions_m[-1] - t.positions_m[0]) for _, t in windows]
+    cases = [("Fast rotation", turns_deg, "deg"), ("Long translation", moves_mm, "mm")]
+    figure = Figure((10, 4.4), dpi=90, layout="constrained")
+    for number, (title, amounts, unit) in enumerate(cases, start=1):
+        estimate, truth = windows[np.argmax(amounts)]
+        axes = figure.add_subplot(1, 2, number, projection="3d")
+        draw_path_3d(axes, score(match_to_frames(estimate, truth.stamps_ns), truth))
+        axes.set_title(f"{title}: {max(amounts):.0f} {unit} in {np.ptp(truth.stamps_ns) / 1e9:.0f} s")
+    figure.legend(axes.lines[:2], ["truth", name], loc="lower center", markerscale=2)
+    return figure
+
+
+def _axis_figure(scores: dict[str, list[Score]]) -> Figure:
+    figure = Figure((10, 3.6), dpi=90, layout="constrained")
+    axes, width, places = figure.subplots(), 0.8 / len(scores), np.arange(len(AXES))
+    for number, (name, each) in enumerate(scores.items()):
+        if any(part.posed.any() for part in each):
+            percents, colour = _pooled(each).percents, COLOURS[number % len(COLOURS)]
+            at = places + (number + 0.5) * width - 0.4
+            bars = {"yerr": percents.std(axis=0), "error_kw": {"linewidth": 0.8}}
+            axes.bar(at, percents.mean(axis=0), width, color=colour, label=name, **bars)
+    axes.hlines(PAPER_PERCENTS, places - 0.45, places + 0.45, "black", "dashed", label="the paper")
+    axes.set(xticks=places, xticklabels=AXES, ylabel="error (% of range): mean, deviation", ylim=(0, None))
+    figure.legend(loc="outside right upper")
+    return figure

@@ -1,0 +1,73 @@
+"""The paper's method: a network regresses the pose from the frame alone."""
+
+import cv2
+import numpy as np
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.estimate import Fix, Reason
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.model import Model
+from capsule_pose_ros.localization.network import open_network
+from capsule_pose_ros.localization.posenet_gate import Gate, Readout
+from capsule_pose_ros.localization.view import Rectifier, working_view
+
+SHADING_CELLS = 16
+# Brightness over its surroundings', with 128 for equal, to grey levels. It is steep for faint vessels, and levels off
+# at 8% of contrast, so that glints do not drown them.
+_CONTRAST = np.log(np.arange(256).clip(1) / 128)
+CONTRAST_CURVE = (128 + 127 * _CONTRAST / (np.abs(_CONTRAST) + 0.08)).round().astype(np.uint8)
+SHADING_SHARE = 0.3
+
+
+def network_view(camera: CameraModel, side_px: int) -> CameraModel:
+    """The widest centred, square pinhole view whose inscribed disc the camera fills."""
+    view = working_view(camera)
+    half_slope = min(view.cx, view.cy, view.width - 1 - view.cx, view.height - 1 - view.cy) / view.fx
+    focal_px, centre_px = side_px / 2 / half_slope, (side_px - 1) / 2
+    return CameraModel(side_px, side_px, focal_px, focal_px, centre_px, centre_px, name=camera.name)
+
+
+class Preprocessor:
+    """From a camera's BGR image to the network's (3, side, side) RGB.
+
+    The wall's texture is far fainter than the fall of the light across it; `enhance` evens the two out.
+    """
+
+    def __init__(self, camera: CameraModel, view: CameraModel, enhance: bool) -> None:
+        self._rectifier, self._enhance = Rectifier(camera, view), enhance
+
+    def __call__(self, image_bgr: np.ndarray) -> np.ndarray:
+        view_bgr = self._rectifier(image_bgr)
+        if self._enhance:
+            view_bgr = cv2.GaussianBlur(view_bgr, (3, 3), 0)
+            cells = cv2.resize(view_bgr, (SHADING_CELLS, SHADING_CELLS), interpolation=cv2.INTER_AREA)
+            shading = cv2.resize(cv2.max(cells, 1), view_bgr.shape[:2])  # type: ignore[call-overload]
+            contrast = cv2.LUT(cv2.divide(view_bgr, shading, scale=128), CONTRAST_CURVE)
+            view_bgr = cv2.addWeighted(contrast, 1 - SHADING_SHARE, shading, SHADING_SHARE, 0)
+        return np.stack(cv2.split(view_bgr)[::-1])
+
+
+class Regressor:
+    def __init__(self, network_onnx: bytes, threads: int = 1) -> None:
+        self._session = open_network(network_onnx, threads)
+
+    def __call__(self, image_chw: np.ndarray) -> Readout:
+        return Readout(*self._session.run(None, {"image": image_chw[None].astype(np.float32)}))
+
+
+class PosenetSolver:
+    """Every pose gets the one covariance that the validation frames showed."""
+
+    def __init__(self, model: Model, camera: CameraModel) -> None:
+        settings, arrays = model.card.settings, model.arrays
+        view = network_view(model.card.camera, settings["input_px"])
+        self.preprocess = Preprocessor(camera, view, settings["enhance"])
+        self.regress = Regressor(model.network_onnx)
+        self.gate = Gate(*(arrays[name].astype(np.float32) for name in Gate._fields))
+        self._covariance = arrays["covariance"]
+
+    def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
+        readout = self.regress(self.preprocess(image_bgr))
+        if not self.gate.admits(readout):
+            return Reason.UNFAMILIAR
+        return Fix(readout.world_T_camera, self._covariance)

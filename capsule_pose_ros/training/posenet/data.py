@@ -1,0 +1,72 @@
+"""Posed frames as the network sees them, in memory."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.localization.posenet import Preprocessor
+from capsule_pose_ros.training.frames import PosedFrames
+
+# At 224 pixels these take 4.5 GB. Longer recordings are thinned evenly.
+MAX_FRAMES = 30_000
+MIN_RUNS_TO_SPLIT = 3
+HELD_BACK_STRETCHES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """`images_bchw` is uint8 RGB in the pinhole `view`, row by row with `truth`."""
+
+    view: CameraModel
+    images_bchw: torch.Tensor
+    truth: Trajectory
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def thinned(self, count: int) -> Views:
+        rows = _spread(len(self), count)
+        return Views(self.view, self.images_bchw[rows], self.truth.select(rows))
+
+
+def load_views(frames: PosedFrames, view: CameraModel, enhance: bool) -> Views:
+    frames = frames.select(_spread(len(frames), MAX_FRAMES))
+    preprocessors = {run.camera: Preprocessor(run.camera, view, enhance) for run in frames.runs}
+    images = np.empty((len(frames), 3, view.height, view.width), np.uint8)
+
+    def load(row: int) -> None:
+        images[row] = preprocessors[frames.run(row).camera](frames.frame(row).image_bgr)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(tqdm(pool.map(load, range(len(frames))), "Reading frames", len(frames), leave=False, disable=None))
+    return Views(view, torch.from_numpy(images), frames.truth)
+
+
+def split(frames: PosedFrames, validation_share: float) -> tuple[PosedFrames, PosedFrames]:
+    """Training and validation frames. Neighbours look alike, so it holds back whole runs, or else long stretches."""
+    shares = np.cumsum(np.bincount(frames.run_numbers)[::-1]) / len(frames)
+    count = np.argmin(np.abs(shares - validation_share)) + 1
+    if len(shares) >= MIN_RUNS_TO_SPLIT and 0.5 < shares[count - 1] / validation_share < 2.5:
+        held = frames.run_numbers >= len(shares) - count
+    else:
+        phase = np.arange(len(frames)) * HELD_BACK_STRETCHES / len(frames) % 1
+        held = np.abs(phase - 0.5) < validation_share / 2
+    return frames.select(~held), frames.select(held)
+
+
+def constant_pose(truth: Trajectory, stamps_ns: np.ndarray) -> Trajectory:
+    """The mean pose at every stamp: what a network that has learned nothing would say."""
+    mean = Pose(truth.rotations.mean().as_matrix(), truth.positions_m.mean(axis=0))
+    return Trajectory.from_poses(stamps_ns, [mean] * len(stamps_ns))
+
+
+def _spread(length: int, count: int) -> np.ndarray:
+    return np.linspace(0, length - 1, min(length, count)).round().astype(int)
