@@ -31,16 +31,13 @@ class Rate:
 
     def __init__(self) -> None:
         self.total = 0
-        self.is_steady = False
-        self._taken, self._taken_s, self._last_hz = 0, time.monotonic(), 0.0
+        self._taken, self._taken_s = 0, time.monotonic()
 
     def count(self) -> None:
         self.total += 1
 
     def take_hz(self) -> float:
-        """Afterwards `is_steady` says whether events came in the stretch before, too, so that this one was full."""
         total, now_s = self.total, time.monotonic()
-        self.is_steady = self._last_hz > 0
-        self._last_hz = (total - self._taken) / (now_s - self._taken_s)
+        rate_hz = (total - self._taken) / (now_s - self._taken_s)
         self._taken, self._taken_s = total, now_s
-        return self._last_hz
+        return rate_hz

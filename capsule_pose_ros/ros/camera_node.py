@@ -22,14 +22,15 @@ from capsule_pose_ros.ros.camera_setup import set_up_camera
 from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message, pose_message
 from capsule_pose_ros.ros.monitor import RECORDING_ENDED
 from capsule_pose_ros.ros.mounting import Mounting, choose_world_frame
-from capsule_pose_ros.ros.node import LATCHED, Diagnosis, GraphNode
+from capsule_pose_ros.ros.node import DIAGNOSTICS_PERIOD_S, LATCHED, Diagnosis, GraphNode
 from capsule_pose_ros.ros.parameters import SIMULATOR, TRUTH_TOPIC, CameraParameters
 
 POLL_S = 0.1
 # Enough for a recorder to ride out a short stall of its disk.
 IMAGE_QUEUE = 5
-# A live camera whose rate is further than this from the expected one is in the wrong mode, or overloaded.
+# A live camera whose rate is further than this from the expected one for some seconds is in the wrong mode.
 RATE_TOLERANCE = 0.2
+WRONG_RATE_S = 3
 
 
 class CameraNode(GraphNode[CameraParameters]):
@@ -42,7 +43,7 @@ class CameraNode(GraphNode[CameraParameters]):
         self._camera_T_link = Mounting(self.settings).camera_T_link
         self._grabber: Grabber | None = None
         self._size: tuple[int, int] | None = None
-        self._rate = Rate()
+        self._rate, self._wrong_rate_s = Rate(), 0.0
 
         self._images = self.publisher(Image, "camera/image_raw", IMAGE_QUEUE)
         self._jpegs = self.publisher(CompressedImage, f"{self._images.topic_name}/compressed", IMAGE_QUEUE)
@@ -110,6 +111,8 @@ class CameraNode(GraphNode[CameraParameters]):
 
     def diagnose(self) -> Diagnosis:
         grabber, latency_ns, rate_hz = self._grabber, self._setup.latency_ns, self._rate.take_hz()
+        is_wrong = rate_hz > 0 and abs(rate_hz / self._setup.rate_hz - 1) > RATE_TOLERANCE
+        self._wrong_rate_s = self._wrong_rate_s + DIAGNOSTICS_PERIOD_S if is_wrong else 0.0
         values = {
             "format": self._size and "{}x{}".format(*self._size),
             "frame_rate_hz": rate_hz,
@@ -141,7 +144,7 @@ class CameraNode(GraphNode[CameraParameters]):
                 f"{setup.calibration_path} is for {camera.width}x{camera.height}, but the images are "
                 f"{self._size[0]}x{self._size[1]}. Calibrate the camera at the size that it delivers"
             )
-        if setup.source.is_live and self._rate.is_steady and abs(rate_hz / setup.rate_hz - 1) > RATE_TOLERANCE:
+        if setup.source.is_live and self._wrong_rate_s >= WRONG_RATE_S:
             return (
                 DiagnosticStatus.WARN,
                 f"the frame rate is not {setup.rate_hz:g} Hz. Check the camera's mode, or set rate_hz",

@@ -46,7 +46,7 @@ class MocapNode(GraphNode[MocapParameters]):
         self._estimates: deque[tuple[int, Pose]] = deque(maxlen=QUEUE)
         self._image_s = -CAMERA_SILENCE_S
         self._published_ns = -1
-        self._rate = Rate()
+        self._rate, self._age_s = Rate(), 0.0
 
         self._raw = [self.publisher(PoseStamped, topic, QUEUE) for topic in RAW_TOPICS]
         self._poses = self.publisher(PoseStamped, "mocap/pose", QUEUE)
@@ -78,6 +78,8 @@ class MocapNode(GraphNode[MocapParameters]):
     def _work(self) -> None:
         before_ns, fresh_ns = self._truth.newest_ns, self._truth.collect()
         newest_ns = self._truth.newest_ns
+        if fresh_ns:
+            self._age_s = (self.now_ns() - fresh_ns[-1]) * 1e-9
         if newest_ns < before_ns:
             self._scorer, self._published_ns = Scorer(), -1
             self._image_stamps_ns.clear()
@@ -109,12 +111,12 @@ class MocapNode(GraphNode[MocapParameters]):
 
     def diagnose(self) -> Diagnosis:
         rate_hz = self._rate.take_hz()
-        age_s = (self.now_ns() - self._truth.newest_ns) * 1e-9 if rate_hz and self._truth.newest_ns >= 0 else None
+        age_s = self._age_s if rate_hz and self._truth.newest_ns >= 0 else None
         figures = self._scorer.take_figures()
         values = {**self._source.describe(), "mocap_rate_hz": rate_hz, "age_ms": age_s and age_s * 1e3, **figures}
         if age_s is None:
             return DiagnosticStatus.ERROR, f"the error is unknown: {self._source.problem}", values
-        if self._rate.is_steady and not -CLOCK_TOLERANCE_S < age_s < CLOCK_TOLERANCE_S + 1:
+        if abs(age_s) > CLOCK_TOLERANCE_S:
             return DiagnosticStatus.ERROR, "the tracker's stamps are not on this clock. Synchronize the hosts", values
         if self._scorer.has_time_offset:
             text = (

@@ -12,7 +12,6 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Reason, Tolerances
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, stamp_ns
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.localization.localizer import Localizer
@@ -70,9 +69,6 @@ class PoseNode(GraphNode[PoseParameters]):
         # The old one goes first, so that there are never two in memory.
         self._localizer = None
         self._localizer = Localizer(self._model, camera, self._tolerances)
-        # Loads the compiled kernels now, so that the first frame does not wait for them.
-        noise = np.random.default_rng(0).integers(256, size=(camera.height, camera.width, 3), dtype=np.uint8)
-        self._localizer.solver.solve(noise, Pose.identity())
         release_free_memory()
 
     def _choose_transport(self) -> None:

@@ -12,11 +12,15 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 HEAP_BLOCK_BYTES = 32 * 2**20
 
 
+def limit_thread_pools() -> None:
+    """On arrays this small, these libraries' thread pools only spin. Work that gains from threads starts its own."""
+    for name in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ.setdefault(name, "1")
+
+
 def tune_process(sends_images: bool = False) -> None:
     """Call it before NumPy and rclpy are loaded."""
-    # Thread pools cost more than they gain on arrays this small, and spin while they wait.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
-        os.environ.setdefault(name, "1")
+    limit_thread_pools()
     # Shared memory is the sender's, so only a camera needs much of it.
     if sends_images and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
         os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(resource_path("config") / "fastdds.xml"))
