@@ -11,9 +11,9 @@ from pathlib import Path
 
 from capsule_pose_ros.ros.process import tune_process
 
-# The benchmark's own process is set up as camera_node's is, before NumPy and rclpy load.
+# The benchmark's own process is set up as a node's is, before NumPy and rclpy load.
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-tune_process(sends_images=True)
+tune_process()
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
@@ -72,8 +72,6 @@ def running(with_pose_node: bool = True, **arguments: object) -> Iterator[Probe]
     """The graph of `capsule-pose localize` with these arguments. The probe's `started_s` is when it was started."""
     supervisor = Supervisor(describe_graph({"namespace": NAMESPACE, **arguments}, with_pose_node), log_level="error")
     with opened(partial(Probe, supervisor), []) as probe:
-        # This process has loaded the camera's profile, and the nodes must not inherit it.
-        os.environ.pop("FASTRTPS_DEFAULT_PROFILES_FILE", None)
         probe.started_s = time.perf_counter()
         with supervisor:
             yield probe

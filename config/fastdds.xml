@@ -1,12 +1,13 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- camera_node loads this unless FASTRTPS_DEFAULT_PROFILES_FILE names another file. -->
+<!-- The nodes load this unless FASTRTPS_DEFAULT_PROFILES_FILE names another file. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
-    <!-- The stock segment holds 0.5 MB, and a 720p frame is 2.8 MB: most frames would arrive in part, and be lost. -->
+    <!-- The stock segment holds 0.5 MB, and a 720p frame is 2.8 MB: most frames would arrive in part, and be lost.
+         In the stock one, what a hung subscriber holds also starves the others. -->
     <transport_descriptor>
       <transport_id>shared_memory</transport_id>
       <type>SHM</type>
-      <segment_size>16777216</segment_size>
+      <segment_size>8388608</segment_size>
     </transport_descriptor>
     <!-- For other hosts. -->
     <transport_descriptor>

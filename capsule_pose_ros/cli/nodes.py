@@ -10,7 +10,7 @@ from capsule_pose_ros.ros.process import tune_process
 
 def run_node(name: str) -> int:
     def run() -> None:
-        tune_process(sends_images=name == "camera_node")
+        tune_process()
         from capsule_pose_ros.ros.node import opened, spin
 
         module = importlib.import_module(f"capsule_pose_ros.ros.{name}")

@@ -18,11 +18,10 @@ def limit_thread_pools() -> None:
         os.environ.setdefault(name, "1")
 
 
-def tune_process(sends_images: bool = False) -> None:
+def tune_process() -> None:
     """Call it before NumPy and rclpy are loaded."""
     limit_thread_pools()
-    # Shared memory is the sender's, so only a camera needs much of it.
-    if sends_images and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+    if "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
         os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(resource_path("config") / "fastdds.xml"))
     # By default each copy of a large image is fresh memory, whose page faults are most of the transport's time.
     libc = ctypes.CDLL(None)
