@@ -9,10 +9,12 @@
       <type>SHM</type>
       <segment_size>8388608</segment_size>
     </transport_descriptor>
-    <!-- For other hosts. -->
+    <!-- For other hosts. Linux caps the buffers at net.core.wmem_max and net.core.rmem_max. -->
     <transport_descriptor>
       <transport_id>network</transport_id>
       <type>UDPv4</type>
+      <sendBufferSize>4194304</sendBufferSize>
+      <receiveBufferSize>4194304</receiveBufferSize>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="capsule_pose" is_default_profile="true">

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 import rclpy
@@ -17,11 +18,18 @@ from capsule_pose_ros.ros.graph import Graph, describe_graph
 from capsule_pose_ros.ros.messages import status_values
 from capsule_pose_ros.ros.monitor import Monitor
 from capsule_pose_ros.ros.node import opened, spin
-from capsule_pose_ros.ros.parameters import CameraParameters, MocapParameters, PoseParameters, parameters_from
+from capsule_pose_ros.ros.parameters import (
+    CameraParameters,
+    GraphOptions,
+    MocapParameters,
+    PoseParameters,
+    parameters_from,
+)
 from capsule_pose_ros.ros.supervisor import Supervisor
 
 PARTS = {"camera_node": "camera", "mocap_node": "mocap", "pose_node": "model"}
 VERDICTS = {DiagnosticStatus.OK: "ok", DiagnosticStatus.WARN: "warning", DiagnosticStatus.ERROR: "FAILED"}
+RELATIVE_TOPIC = re.compile(r"[A-Za-z]\w*(/[A-Za-z]\w*)*", re.ASCII)
 # Long enough for the first start on a machine, which compiles.
 START_TIMEOUT_S = 90.0
 
@@ -56,10 +64,10 @@ def check_up(values: Mapping[str, Any], seconds: float) -> Iterator[Finding]:
 
     statuses = _watch(graph, remaps, seconds)
     details = {
-        name.lower(): os.environ.get(f"ROS_{name}", usual)
-        for name, usual in (("DOMAIN_ID", "0"), ("DISTRO", "jazzy, from PyPI"))
+        "distribution": os.environ.get("ROS_DISTRO", "jazzy, from PyPI"),
+        "middleware": rclpy.get_rmw_implementation_identifier(),
+        "domain_id": os.environ.get("ROS_DOMAIN_ID", "0"),
     }
-    details["middleware"] = rclpy.get_rmw_implementation_identifier()
     if graph.nodes and not statuses:
         yield Finding("ROS", DiagnosticStatus.ERROR, "no node was heard. Check the firewall and /dev/shm", details)
     else:
@@ -75,18 +83,13 @@ def check_up(values: Mapping[str, Any], seconds: float) -> Iterator[Finding]:
 
 def _set_apart(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Moves the graph to a namespace of its own, and gives the rules that still connect it to topics outside."""
-    home = f"/{values.get('namespace', '')}".rstrip("/").replace("//", "/")
-    values = {**values, "namespace": f"doctor_{os.getpid()}", "publish_tf": False, "rviz": False}
-    mocap = parameters_from(MocapParameters, values)
-    topics = (
-        ["camera/image_raw", "camera/camera_info"] if parameters_from(CameraParameters, values).camera == "none" else []
-    )
-    topics += [
-        name
-        for name in (mocap.mocap, mocap.phantom_body)
-        if re.fullmatch(r"[A-Za-z]\w*(/[A-Za-z]\w*)*", name, re.ASCII)
-    ]
-    return values, [f"{topic}:={home}/{topic}" for topic in topics]
+    camera, mocap = parameters_from(CameraParameters, values), parameters_from(MocapParameters, values)
+    names = ["camera/image_raw", "camera/camera_info"] if camera.camera == "none" else []
+    # A name here that is no topic gives a rule that matches nothing.
+    names += filter(RELATIVE_TOPIC.fullmatch, (mocap.mocap, mocap.phantom_body))
+    home = PurePosixPath("/", parameters_from(GraphOptions, values).namespace)
+    apart = {"namespace": f"doctor_{os.getpid()}", "publish_tf": False, "rviz": False}
+    return {**values, **apart}, [f"{name}:={home / name}" for name in names]
 
 
 def _watch(graph: Graph, remaps: list[str], seconds: float) -> dict[str, DiagnosticStatus]:

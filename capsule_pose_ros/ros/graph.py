@@ -39,11 +39,8 @@ class Graph:
         """Text is always quoted: ROS would read `y` as true, and `007` as a number."""
         values = asdict(self.nodes[node]) | {"world_frame_id": self.world_frame_id} if node in self.nodes else {}
         values["use_sim_time"] = self.options.use_sim_time
-        return [
-            word
-            for name, value in values.items()
-            for word in ("-p", f"{name}:={json.dumps(value, ensure_ascii=False)}")
-        ]
+        rules = (f"{name}:={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
+        return [word for rule in rules for word in ("-p", rule)]
 
     @property
     def rviz_arguments(self) -> list[str]:

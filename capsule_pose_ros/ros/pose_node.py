@@ -19,13 +19,20 @@ from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.display import Display
 from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
 from capsule_pose_ros.ros.mounting import choose_world_frame
-from capsule_pose_ros.ros.node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode, PatientSubscription, best_effort
+from capsule_pose_ros.ros.node import (
+    DIAGNOSTICS_PERIOD_S,
+    LATCHED,
+    Diagnosis,
+    GraphNode,
+    PatientSubscription,
+    best_effort,
+)
 from capsule_pose_ros.ros.parameters import PoseParameters
 from capsule_pose_ros.ros.pose_output import PoseOutput
 from capsule_pose_ros.ros.process import release_free_memory
 from capsule_pose_ros.ros.status import State, Status
 
-IMAGE_TOPIC = "camera/image_raw"
+IMAGE_TOPIC, INFO_TOPIC = "camera/image_raw", "camera/camera_info"
 NO_INFO = "no camera/camera_info has arrived. Publish the camera's calibration beside its images"
 NOT_CALIBRATED = "the camera is not calibrated. Run `capsule-pose calibrate camera`, and pass calibration:=FILE"
 WRONG_AGE = (
@@ -55,11 +62,12 @@ class PoseNode(GraphNode[PoseParameters]):
         self._output = PoseOutput(self, settings, self._world_frame_id, tolerances)
         self._status = Status(self)
         self._display = Display(self, self._status, self._world_frame_id, model.arrays.get("points_m"))
-        self.subscribe(CameraInfo, "camera/camera_info", self._on_info, best_effort(1), raw=True)
+        self.subscribe(CameraInfo, INFO_TOPIC, self._on_info, best_effort(1), raw=True)
         self._images: PatientSubscription | None = None
         self._compressed = False
         self._choose_transport()
         self.every(DIAGNOSTICS_PERIOD_S, self._choose_transport)
+        self._latched_info_timer = self.every(DIAGNOSTICS_PERIOD_S, self._look_for_latched_info)
         bounds = f"{tolerances.position_m * 1e3:.3g} mm and {math.degrees(tolerances.rotation_rad):.3g} deg"
         self.get_logger().info(f"Ready with {settings.model}. Vouching for {bounds} in {self._world_frame_id}.")
 
@@ -83,6 +91,13 @@ class PoseNode(GraphNode[PoseParameters]):
             self._images.close()
         kind, topic = (CompressedImage, f"{topic}/compressed") if compressed else (Image, topic)
         self._images, self._compressed = PatientSubscription(self, kind, topic, self._on_image, 1), compressed
+
+    def _look_for_latched_info(self) -> None:
+        """A calibration that was published once takes a latched subscription, which most cameras would refuse."""
+        publishers = [] if self._info_cdr else self.get_publishers_info_by_topic(self.resolve_topic_name(INFO_TOPIC))
+        if any(each.qos_profile.durability == LATCHED.durability for each in publishers):
+            self.subscribe(CameraInfo, INFO_TOPIC, self._on_info, LATCHED, raw=True)
+            self._latched_info_timer.cancel()
 
     def _on_info(self, cdr: bytes) -> None:
         """It comes with every image, so it is decoded only when more than its stamp has changed."""

@@ -31,15 +31,15 @@ class SimulatedSource(Source):
 
         capsule = SimulatedCapsule(self._settings.camera, self._settings.seed)
         capsule.image(0.0)
-        camera_T_link, start_ns, start_s = Mounting(self._settings).camera_T_link, time.time_ns(), time.monotonic()
+        camera_T_link, start_ns = Mounting(self._settings).camera_T_link, time.time_ns()
 
         def world_T_link(stamp_ns: int) -> Pose:
             return capsule.path.pose((stamp_ns - start_ns) * 1e-9) @ camera_T_link
 
         with NatNetServer({"capsule": world_T_link}, MocapSettings(port=self._settings.natnet_port)):
             number = 0
-            while not stop.wait((time_s := number / capsule.rate_hz) - (time.monotonic() - start_s)):
+            while not stop.wait((time_s := number / capsule.rate_hz) - (time.time_ns() - start_ns) * 1e-9):
                 yield Capture(start_ns + round(time_s * 1e9), capsule.image(time_s), None, capsule.path.pose(time_s))
-                due = math.floor((time.monotonic() - start_s) * capsule.rate_hz)
+                due = math.floor((time.time_ns() - start_ns) * 1e-9 * capsule.rate_hz)
                 self.dropped += max(due - number - 1, 0)
                 number = max(number + 1, due)

@@ -15,13 +15,13 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry, Path
 from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
-from sensor_msgs.msg import CompressedImage, Image, PointCloud2
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
-from capsule_pose_ros.ros.messages import byte_array, image_message
+from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message
 from capsule_pose_ros.ros.node import LATCHED, best_effort
 
 
@@ -202,10 +202,13 @@ def test_other_encodings_and_another_size_localize_from_a_best_effort_camera(lab
     check(lambda message, image: image_message(message.header, cv2.resize(image, (320, 300))))
 
 
-def test_compressed_images_localize(lab, make_camera):
+def test_compressed_images_localize_with_a_calibration_that_was_published_once(lab, make_camera):
     poses = lab.listen(PoseStamped, "capsule/pose")
-    lab.start("pose_node")
     camera = make_camera(compressed=True)
+    camera.infos = lab.node.create_publisher(CameraInfo, "unheard", 1)
+    info = info_message(header(0, ""), camera.model, 250, 250)
+    lab.node.create_publisher(CameraInfo, "camera/camera_info", LATCHED).publish(info)
+    lab.start("pose_node")
     camera.change = lambda message, image: CompressedImage(
         header=message.header, format="jpeg", data=byte_array(cv2.imencode(".jpg", image)[1])
     )
