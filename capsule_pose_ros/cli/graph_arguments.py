@@ -3,7 +3,7 @@
 import argparse
 import textwrap
 
-from capsule_pose_ros.ros.parameters import ARGUMENTS
+from capsule_pose_ros.ros.parameters import ARGUMENTS, default_text
 
 
 def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
     settings.required = False
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "launch arguments:\n" + "\n".join(
-        f"  {name}:={each.default}\n"
+        f"  {name}:={default_text(each)}\n"
         + textwrap.fill(each.metadata["help"], 79, initial_indent=" " * 6, subsequent_indent=" " * 6)
         for name, each in ARGUMENTS.items()
     )

@@ -1,6 +1,5 @@
 """The graph as actions of ROS 2's launch system."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from launch_ros.actions import Node
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.ros.graph import describe_graph, read_arguments
-from capsule_pose_ros.ros.parameters import ARGUMENTS
+from capsule_pose_ros.ros.parameters import ARGUMENTS, default_text
 from capsule_pose_ros.ros.supervisor import FAILED_STATUS
 
 RESPAWN_DELAY_S = 0.5
@@ -27,7 +26,7 @@ def launch_description(fixed: Mapping[str, Any], *own_arguments: DeclareLaunchAr
 
     # The graph starts before the declarations: their defaults would hide the parameter file's values.
     declarations = [
-        DeclareLaunchArgument(name, default_value=_text(each.default), description=each.metadata["help"])
+        DeclareLaunchArgument(name, default_value=default_text(each), description=each.metadata["help"])
         for name, each in ARGUMENTS.items()
         if name not in fixed
     ]
@@ -50,7 +49,3 @@ def _stop_on_failure(event: ProcessExited, _: LaunchContext) -> None:
     """A node that fails by itself would fail again. Only an exception gives the launch a non-zero status."""
     if event.returncode == FAILED_STATUS:
         raise InputError(f"{event.process_name} has failed; its message is above.")
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

@@ -21,6 +21,7 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
 from rclpy.timer import Timer
 
+from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.ros.messages import status_message
 from capsule_pose_ros.ros.parameters import SharedParameters, parameters_from
 from capsule_pose_ros.ros.process import stop_on_signals
@@ -136,7 +137,12 @@ N = TypeVar("N", bound=LeanNode)
 @contextmanager
 def opened(make_node: Callable[[], N], arguments: list[str] | None = None) -> Iterator[N]:
     """rclpy's own signal handlers stay off: they would pull ROS from under a callback that is publishing."""
-    rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        raise InputError(
+            f"ROS does not start: {error}. Check what follows --ros-args, and the ROS_ variables."
+        ) from None
     try:
         node = make_node()
         try:

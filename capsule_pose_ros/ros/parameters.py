@@ -1,5 +1,6 @@
 """Every node parameter, with its default and meaning. The launch arguments and config/params.yaml come from here."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
@@ -101,7 +102,9 @@ NODES: dict[str, type[SharedParameters]] = {
     "pose_node": PoseParameters,
     "mocap_node": MocapParameters,
 }
-ARGUMENTS = {each.name: each for kind in (*NODES.values(), GraphOptions) for each in fields(kind)}
+_FIELDS = {each.name: each for kind in (GraphOptions, *NODES.values()) for each in fields(kind)}
+# In the order of the help: what most users set comes first.
+ARGUMENTS = {name: _FIELDS[name] for name in ("camera", "source", "model", "mocap", "calibration", "rig", *_FIELDS)}
 
 P = TypeVar("P", bound=SharedParameters | GraphOptions)
 
@@ -109,6 +112,12 @@ P = TypeVar("P", bound=SharedParameters | GraphOptions)
 def parameters_from(kind: type[P], values: Mapping[str, Any]) -> P:
     """Takes those of `values` that are parameters of this kind, as text or as YAML reads them."""
     return kind(**{each.name: checked(each, values[each.name]) for each in fields(kind) if each.name in values})
+
+
+def default_text(parameter: Field[Any]) -> str:
+    """As a user would type it."""
+    default = parameter.default
+    return default if isinstance(default, str) else json.dumps(default, separators=(",", ":"))
 
 
 def checked(parameter: Field[Any], value: Any) -> Any:
