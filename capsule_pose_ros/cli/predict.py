@@ -22,16 +22,17 @@ def run(arguments: argparse.Namespace) -> None:
 
     from capsule_pose_ros.core.errors import InputError
     from capsule_pose_ros.evaluation.evaluate import predict_recording
-    from capsule_pose_ros.formats.atomic import refuse_existing, whole
+    from capsule_pose_ros.formats.atomic import whole
     from capsule_pose_ros.formats.model import read_model
     from capsule_pose_ros.formats.recording import read_recording
     from capsule_pose_ros.formats.tum import format_tum
 
     if arguments.out.is_dir():
         raise InputError(f"{arguments.out} is a folder. Give --out the name of a file.")
-    refuse_existing(arguments.out, arguments.overwrite)
+    if arguments.out.is_file() and arguments.out.stat().st_size and not arguments.overwrite:
+        raise InputError(f"{arguments.out} already exists. Choose another name, or add --overwrite.")
     prediction = predict_recording(read_model(arguments.model), read_recording(arguments.run), arguments.single_frame)
-    with whole(arguments.out, arguments.overwrite) as draft:
+    with whole(arguments.out, overwrite=True) as draft:
         draft.write_text(format_tum(prediction.poses))
     print(f"Wrote {len(prediction.poses)} poses for {len(prediction.posed)} frames to {arguments.out}")
     for reason, count in Counter(prediction.reasons[~prediction.posed]).most_common():

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
+from matplotlib.ticker import LogLocator
 from mpl_toolkits.mplot3d import Axes3D
 
 from capsule_pose_ros.evaluation.score import Score
@@ -63,8 +64,13 @@ def draw_rmse_by_length(figure: FigureBase, rows: list[dict[str, float]]) -> Non
 def draw_latency(figure: FigureBase, seconds: np.ndarray, latencies_s: np.ndarray) -> None:
     over_time, spread = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1])
     over_time.plot(seconds, 1e3 * latencies_s, ".", markersize=3, color=TRUTH_COLOUR)
-    over_time.set(xlabel="time (s)", ylabel="latency (ms)", ylim=(0, None))
-    spread.hist(1e3 * latencies_s, bins=50, orientation="horizontal", color=TRUTH_COLOUR)
+    over_time.set(xlabel="time (s)", ylabel="latency (ms)", yscale="log")
+    over_time.yaxis.set_major_formatter("{x:g}")
+    over_time.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    over_time.minorticks_off()
+    low_ms, high_ms = over_time.get_ylim()
+    edges_ms = np.geomspace(low_ms, high_ms, 50).tolist()
+    spread.hist(1e3 * latencies_s, edges_ms, orientation="horizontal", color=TRUTH_COLOUR)
     spread.set(xlabel="frames")
 
 

@@ -18,7 +18,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.evaluation import plots
 from capsule_pose_ros.evaluation.score import Score
 from capsule_pose_ros.evaluation.text import summary_rows
-from capsule_pose_ros.formats.atomic import refuse_existing, whole
+from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import format_tum
@@ -32,7 +32,8 @@ def refuse_existing_report(folder: Path, overwrite: bool) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give --out the name of a folder.")
     for name in FILE_NAMES:
-        refuse_existing(folder / name, overwrite)
+        if (folder / name).exists() and not overwrite:
+            raise InputError(f"{folder / name} already exists. Choose another folder, or add --overwrite.")
 
 
 def write_report(folder: Path, score: Score, summary: dict[str, Any], recording: Run | BagRun, overwrite: bool) -> None:

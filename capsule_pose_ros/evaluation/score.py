@@ -53,7 +53,7 @@ class Score:
         return errors
 
     def within(self, bounds: Tolerances) -> np.ndarray:
-        return (self.errors <= [bounds.position_m, bounds.rotation_rad]).all(axis=1)
+        return (self.errors[:, 0] <= bounds.position_m) & (self.errors[:, 1] <= bounds.rotation_rad)
 
     def coverage_95(self) -> float | None:
         """The share of poses whose error lies in the 95% region of their own 6x6 covariance."""

@@ -16,7 +16,7 @@ from torch.nn.utils.fusion import fuse_linear_bn_eval
 from capsule_pose_ros.training.export import to_onnx
 from capsule_pose_ros.training.posenet.network import FAMILIARITY, POSITION, Head, PoseNet, rotation_matrices
 
-QUANTIZED_OPERATORS = ["Conv", "Relu", "MaxPool", "Concat", "Add", "Gemm", "AveragePool", "GlobalAveragePool"]
+QUANTIZED_OPERATORS = ["Conv", "Relu", "MaxPool", "Concat", "Add", "Gemm", "GlobalAveragePool"]
 
 
 class Deployed(torch.nn.Module):
@@ -26,10 +26,12 @@ class Deployed(torch.nn.Module):
         super().__init__()
         self.network = copy.deepcopy(network).cpu().eval()
         self.centre_m = torch.tensor(network.centre_m).float()
-        for head in self.network.heads.values():
+        for name, head in self.network.heads.items():
             # The exporter folds normalization into convolutions only, and an unfolded layer would stay in float.
             hidden = cast(Head, head).hidden
             hidden[2], hidden[3] = fuse_linear_bn_eval(hidden[2], hidden[3]), torch.nn.Identity()  # type: ignore[type-var,arg-type]
+            if isinstance(reduce := hidden[0], torch.nn.Sequential):
+                reduce[0] = _as_convolution(cast(torch.nn.AvgPool2d, reduce[0]), network.backbone.taps[name][0])
 
     def forward(self, image_bchw: torch.Tensor) -> tuple[torch.Tensor, ...]:
         taps = self.network.taps(image_bchw)
@@ -37,6 +39,13 @@ class Deployed(torch.nn.Module):
         positions_m = self.centre_m + self.network.spread_m * outputs[:, POSITION]
         early, late = (torch.nn.functional.adaptive_avg_pool2d(maps, 1).flatten() for maps in (taps[0], taps[-1]))
         return positions_m, rotation_matrices(outputs), outputs[:, FAMILIARITY], early, late
+
+
+def _as_convolution(pool: torch.nn.AvgPool2d, channels: int) -> torch.nn.Conv2d:
+    """In INT8, onnxruntime convolves several times as fast as it averages."""
+    conv = torch.nn.Conv2d(channels, channels, pool.kernel_size, pool.stride, groups=channels, bias=False)
+    torch.nn.init.constant_(conv.weight, 1 / conv.weight[0].numel())
+    return conv
 
 
 def export_float(network: PoseNet) -> bytes:
@@ -74,9 +83,23 @@ def quantize(float_onnx: bytes, images_bchw: np.ndarray) -> bytes:
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_quantize=names,
             )
-            return path.read_bytes()
+            graph = onnx.load(path)
     finally:
         logging.disable(logging.NOTSET)
+    _share_concatenated_scales(graph.graph)
+    return graph.SerializeToString()
+
+
+def _share_concatenated_scales(graph: onnx.GraphProto) -> None:
+    """Gives an inception module's branches the scale of its output, so that joining them is a plain copy."""
+    quantizers = {node.input[0]: node for node in graph.node if node.op_type == "QuantizeLinear"}
+    producers = {node.output[0]: node for node in graph.node}
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Concat" and node.output[0] in quantizers:
+            scale = onnx.numpy_helper.to_array(constants[quantizers[node.output[0]].input[1]])
+            for name in (producers[branch].input[1] for branch in node.input):
+                constants[name].CopyFrom(onnx.numpy_helper.from_array(scale, name))
 
 
 def _is_layer(node: onnx.NodeProto) -> bool:

@@ -96,10 +96,10 @@ def fit(
             f"{row['training_deg']:.1f} deg, validation {row['validation_mm']:.1f} mm {row['validation_deg']:.1f} deg"
         )
         if checkpoint:
-            state = {"weights": network.state_dict(), "best_weights": best_weights, "progress": asdict(progress)}
-            state |= {"identity": identity, "transfer": recipe.transfer, "optimizer": step.optimizer.state_dict()}
+            weights = {"weights": network.state_dict(), "best_weights": best_weights}
+            state = {"identity": identity, "transfer": recipe.transfer, "progress": asdict(progress), **weights}
             with whole(checkpoint, overwrite=True) as draft:
-                torch.save(state, draft)
+                torch.save({**state, "optimizer": step.optimizer.state_dict()}, draft)
         checking_s += time.monotonic() - start_s - progress.seconds
     network.load_state_dict(best_weights)
     return network.eval(), recipe, progress
@@ -116,7 +116,7 @@ def _transfer(network: PoseNet) -> bool:
 
 def _check(network: PoseNet, samples: dict[str, Views]) -> dict[str, float]:
     """The mean errors, and the beta that makes the loss's two terms equal on the validation frames."""
-    row = {}
+    row: dict[str, float] = {}
     for name, views in samples.items():
         errors_m, errors_rad = pose_errors(network.regress(views), views.truth)
         row |= {f"{name}_mm": 1e3 * float(errors_m.mean()), f"{name}_deg": math.degrees(errors_rad.mean())}
@@ -127,7 +127,7 @@ def _check(network: PoseNet, samples: dict[str, Views]) -> dict[str, float]:
 def _read_checkpoint(path: Path, identity: str) -> dict[str, Any]:
     try:
         saved = torch.load(path, "cpu", weights_only=True)
-    except (RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+    except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError) as error:
         raise InputError(f"{path} is not a whole checkpoint. Remove it to start afresh.") from error
     if saved.get("identity") != identity:
         raise InputError(f"{path} is a checkpoint for other runs or settings. Remove it to start afresh.")

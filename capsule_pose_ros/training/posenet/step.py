@@ -16,7 +16,7 @@ WARM_UP_STEPS = 3
 
 
 class Stepper:
-    """Holds the frames on the network's device. `beta` weighs rotation against position, and may be changed in place."""
+    """Holds the frames on the network's device. `beta` weighs rotation against position, and is changed in place."""
 
     def __init__(self, network: PoseNet, views: Views, recipe: Recipe) -> None:
         self.network, self.recipe, self.device = network, recipe, network.mean.device

@@ -107,7 +107,8 @@ def export_model(trained: Trained, int8: bool = True) -> Model:
     settings = {name: trained.provenance["recipe"][name] for name in ("input_px", "enhance")}
     run = trained.run
     card = ModelCard("posenet", run.world_frame_id, run.camera, tolerances, settings, trained.provenance, figures)
-    return Model(card, network_onnx, {**gate._asdict(), "bank": gate.bank.astype(np.float16), "covariance": covariance})
+    matrices = {name: values.astype(np.float16) for name, values in gate._asdict().items() if values.ndim == 2}
+    return Model(card, network_onnx, {**gate._asdict(), **matrices, "covariance": covariance})
 
 
 def _read(network_onnx: bytes, images_bchw: torch.Tensor) -> list[Readout]:

@@ -11,8 +11,10 @@ from capsule_pose_ros.localization.posenet_gate import Gate, Readout
 LATE_DIMENSIONS = 256
 # Whitening would blow up directions in which the features hardly vary.
 VARIANCE_FLOOR = 1e-3
-# The gate refuses at least this share of genuine frames: the least familiar ones have the largest errors.
-MIN_REFUSED_SHARE = 0.1
+# For `Gate.cues`, each in its own deviations. The trained logit tells the most.
+CUE_WEIGHTS = np.array([3.0, 1.0, 1.0, 0.5])
+# The gate refuses at least this share of genuine frames: other scenes can score as high as they do.
+MIN_REFUSED_SHARE = 0.2
 # It stands this many deviations of the mirrored frames' scores above the best of them.
 IMPOSTOR_MARGIN = 0.25
 COVERED_SHARE = 0.955
@@ -27,15 +29,12 @@ def fit_gate(training: Sequence[Readout], genuine: Sequence[Readout], mirrored: 
     early = _whitening(np.array([readout.early for readout in training]), None)
     late = _whitening(np.array([readout.late for readout in training]), LATE_DIMENSIONS)
     gate = Gate(*early, *late, bank=np.empty(0), weights=np.empty(0), threshold=np.empty(0))
-    gate = gate._replace(
-        bank=np.array([gate.direction(readout) for readout in training], np.float16).astype(np.float32)
-    )
+    gate = gate._replace(bank=np.array([gate.direction(readout) for readout in training]))
     true_cues, false_cues = (np.array([gate.cues(readout) for readout in kind]) for kind in (genuine, mirrored))
-    weights = 1 / (true_cues.std(axis=0) + 1e-9)
+    weights = CUE_WEIGHTS / (true_cues.std(axis=0) + 1e-9)
     true_scores, false_scores = true_cues @ weights, false_cues @ weights
-    threshold = max(
-        np.quantile(true_scores, MIN_REFUSED_SHARE), false_scores.max() + IMPOSTOR_MARGIN * false_scores.std()
-    )
+    above_impostors = false_scores.max() + IMPOSTOR_MARGIN * false_scores.std()
+    threshold = max(np.quantile(true_scores, MIN_REFUSED_SHARE), above_impostors)
     return gate._replace(weights=weights, threshold=np.array(threshold))
 
 
@@ -50,5 +49,5 @@ def fit_covariance(errors: np.ndarray) -> tuple[np.ndarray, Tolerances]:
 
 def _whitening(features: np.ndarray, dimensions: int | None) -> tuple[np.ndarray, np.ndarray]:
     variances, axes = np.linalg.eigh(np.cov(features.T))
-    basis = axes / np.sqrt(variances.clip(0) + VARIANCE_FLOOR * variances.mean() + 1e-12)
+    basis = axes / np.sqrt(variances.clip(0) + VARIANCE_FLOOR * variances.mean() + 1e-8)
     return features.mean(axis=0), basis[:, ::-1][:, :dimensions].astype(np.float32)

@@ -1,0 +1,117 @@
+"""Training at toy size, on a scene whose colour gives the pose away."""
+
+import urllib.error
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from capsule_pose_ros.core.camera import CameraModel  # noqa: E402
+from capsule_pose_ros.core.errors import InputError  # noqa: E402
+from capsule_pose_ros.core.frame import Frame  # noqa: E402
+from capsule_pose_ros.core.pose import Pose  # noqa: E402
+from capsule_pose_ros.core.trajectory import Trajectory  # noqa: E402
+from capsule_pose_ros.formats.model import read_model, write_model  # noqa: E402
+from capsule_pose_ros.formats.run import read_run, write_run  # noqa: E402
+from capsule_pose_ros.localization.localizer import Localizer  # noqa: E402
+from capsule_pose_ros.training.frames import read_posed_frames  # noqa: E402
+from capsule_pose_ros.training.posenet import backbones, data, fit, step, train  # noqa: E402
+from capsule_pose_ros.training.posenet.recipe import Recipe  # noqa: E402
+
+TOY = Recipe(transfer=False, distort=False, turn=False, enhance=False, impostors=0, batch_size=8, input_px=64)
+ONE_EPOCH = replace(TOY, batch_size=64, max_epochs=1)
+NO_HURRY_MINUTES = 1e4
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("runs")
+    for number in range(5):
+        places, stamps_ns = rng.uniform(-1, 1, 14), np.arange(14) * 10**8
+        poses = [Pose.from_rotvec([1 + 0.05 * place, 2, 3], [0.5, place, 0]) for place in places]
+        images = [rng.normal([128 + 90 * place, 128, 128 - 90 * place], 8, (64, 64, 3)) for place in places]
+        frames = map(Frame, stamps_ns.tolist(), np.clip(images, 0, 255).astype(np.uint8))
+        truth = Trajectory.from_poses(stamps_ns, poses)
+        write_run(folder / str(number), CameraModel(64, 64, 40, 40, 31.5, 31.5), frames, truth, "bench")
+    return [read_run(folder / str(number)) for number in range(5)]
+
+
+def test_it_learns_and_the_written_model_gives_its_poses(runs, tmp_path):
+    trained = train.train_network(runs, NO_HURRY_MINUTES, None, replace(TOY, max_epochs=14))
+    write_model(tmp_path / "model", train.export_model(trained))
+    model = read_model(tmp_path / "model")
+    assert (model.card.method, model.card.world_frame_id) == ("posenet", "bench")
+    assert model.card.validation["mean_position_m"] < 0.01
+    assert model.card.validation["mean_rotation_rad"] < 0.25
+    solver = Localizer(model, runs[-1].camera).solver
+    positions_m = [solver.regress(solver.preprocess(f.image_bgr)).world_T_camera.position_m for f in runs[-1].frames()]
+    np.testing.assert_allclose(positions_m, trained.network.regress(trained.validation).positions_m, atol=0.002)
+    # This scene looks the same in a mirror, so no gate can vouch for it.
+    assert not model.card.validation["localizes"]
+
+
+def test_validation_takes_whole_runs_or_else_stretches(runs):
+    frames = read_posed_frames(runs)
+    training, validation = data.split(frames, 0.4)
+    assert (set(training.run_numbers), set(validation.run_numbers)) == ({0, 1, 2}, {3, 4})
+    _, validation = data.split(replace(frames, run_numbers=np.zeros(70, int), frame_numbers=np.arange(70)), 0.3)
+    assert len(validation) == pytest.approx(21, abs=2)
+    assert np.count_nonzero(np.diff(validation.frame_numbers) > 1) == 3
+
+
+def test_an_interrupted_training_resumes_and_a_foreign_checkpoint_is_refused(runs, tmp_path, monkeypatch):
+    checkpoint, steps = tmp_path / "checkpoint", []
+    recipe = Recipe(transfer=False, batch_size=14, impostors=5, max_epochs=2, input_px=64)
+    real_step = step.Stepper.__call__
+
+    def interrupted_once(self, rate_share):
+        steps.append(rate_share)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        real_step(self, rate_share)
+
+    monkeypatch.setattr(step.Stepper, "__call__", interrupted_once)
+    monkeypatch.setattr(fit, "CHECKS", 4)
+    monkeypatch.setattr(fit, "PATIENCE_SHARE", 1)
+    with pytest.raises(KeyboardInterrupt):
+        train.train_network(runs, NO_HURRY_MINUTES, checkpoint, recipe)
+    assert train.train_network(runs, NO_HURRY_MINUTES, checkpoint, recipe).provenance["steps"] == 8
+    assert len(steps) == 9
+    with pytest.raises(InputError, match="other runs or settings"):
+        train.train_network(runs[1:], NO_HURRY_MINUTES, checkpoint, recipe)
+    checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
+    with pytest.raises(InputError, match="not a whole checkpoint"):
+        train.train_network(runs, NO_HURRY_MINUTES, checkpoint, recipe)
+
+
+def test_it_stops_early_when_nothing_improves(runs, monkeypatch):
+    monkeypatch.setattr(step.Stepper, "_step", lambda self: None)
+    monkeypatch.setattr(fit, "CHECKS", 5)
+    monkeypatch.setattr(fit, "MAX_CHECKING_SHARE", 1)
+    provenance = train.train_network(runs, NO_HURRY_MINUTES, None, replace(TOY, max_epochs=10)).provenance
+    assert provenance["stopped_early"]
+    assert provenance["steps"] < 60
+
+
+def test_transfer_loads_the_weight_file_and_slows_the_first_layers(runs, monkeypatch):
+    weights = backbones.googlenet_layers().state_dict()
+    published = {**weights, "fc.weight": torch.zeros(1000, 1024), "aux1.fc2.bias": torch.zeros(1000)}
+    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", lambda *_, **__: published)
+    trained = train.train_network(runs, NO_HURRY_MINUTES, None, replace(ONE_EPOCH, transfer=True))
+    first, last = (
+        (trained.network.layers.state_dict()[name] - weights[name]).abs().max()
+        for name in ("conv1.conv.weight", "inception5b.branch1.conv.weight")
+    )
+    assert float(first / last) == pytest.approx(0.1, rel=0.05)
+
+
+def test_without_the_weight_file_it_says_so_and_trains_from_scratch(runs, monkeypatch, capsys):
+    def offline(*_, **__):
+        raise urllib.error.URLError("no route")
+
+    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", offline)
+    trained = train.train_network(runs, NO_HURRY_MINUTES, None, replace(ONE_EPOCH, transfer=True))
+    assert "could not be downloaded" in capsys.readouterr().out
+    assert trained.provenance["recipe"]["transfer"] is False
