@@ -102,7 +102,7 @@ NODES: dict[str, type[SharedParameters]] = {
     "pose_node": PoseParameters,
     "mocap_node": MocapParameters,
 }
-_FIELDS = {each.name: each for kind in (GraphOptions, *NODES.values()) for each in fields(kind)}
+_FIELDS = {each.name: each for listed in (fields(GraphOptions), *map(fields, NODES.values())) for each in listed}
 # In the order of the help: what most users set comes first.
 ARGUMENTS = {name: _FIELDS[name] for name in ("camera", "source", "model", "mocap", "calibration", "rig", *_FIELDS)}
 
