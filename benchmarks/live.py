@@ -38,6 +38,9 @@ def latency(model: str, seconds: float) -> None:
             cpu_s, delays_s = probe.cpu_s("pose_node"), play(round(seconds / clip.period_s))
             cpu_ms = (probe.cpu_s("pose_node") - cpu_s) / len(delays_s) * 1e3
             answered_ms = [delay_s * 1e3 for delay_s in delays_s if delay_s]
+            if not answered_ms:
+                print(f"{name}: {model} gave no poses")
+                continue
             median_ms, p99_ms = np.percentile(answered_ms, [50, 99])
             print(f"{name}, {clip.camera.width}x{clip.camera.height}, at the camera's rate")
             print(f"  image published to pose received: median {median_ms:.2f} ms, p99 {p99_ms:.2f} ms")

@@ -44,8 +44,9 @@ class DemoMonitor(Monitor):
     def summary(self) -> str:
         if not self.poses.total:
             return "No pose was published."
-        frames, poses = (float(self.value("pose_node", key).replace("unknown", "0")) for key in ("frames", "poses"))
-        share = f"; {poses / frames:.1%} of frames had one" if frames else ""
+        counts = (self.value("pose_node", key).replace("unknown", "0") for key in ("frames", "dropped_frames", "poses"))
+        frames, dropped, poses = map(int, counts)
+        share = f"; {poses / (frames + dropped):.1%} of frames had one" if frames else ""
         median_ms, p99_ms = np.percentile(self._latencies_ms, [50, 99])
         lines = [
             f"Simulated stomach, {self.elapsed_s:.1f} s:",

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ from capsule_pose_ros.ros.process import stop_on_signals
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 DIAGNOSTICS_PERIOD_S = 1.0
+# The other nodes are still starting for this long, which is not worth a warning.
+QUIET_START_S = 3.5
 # Python runs a signal's handler only once the executor wakes.
 SIGNAL_CHECK_PERIOD_S = 0.2
 
@@ -98,7 +101,7 @@ class GraphNode(LeanNode, Generic[P]):
         self.stopping = threading.Event()
         self._pool = ThreadPoolExecutor()
         self._workers: list[Future[None]] = []
-        self._logged = ""
+        self._logged, self._started_s = "", time.monotonic()
         self._diagnostics = self.publisher(DiagnosticArray, "/diagnostics")
         self.every(DIAGNOSTICS_PERIOD_S, self._publish_diagnostics)
 
@@ -123,7 +126,8 @@ class GraphNode(LeanNode, Generic[P]):
         array = DiagnosticArray(status=[status_message(self.get_fully_qualified_name(), level, text, values)])
         array.header.stamp = self.get_clock().now().to_msg()
         self._diagnostics.publish(array)
-        if text != self._logged:
+        is_starting = level != DiagnosticStatus.OK and time.monotonic() < self._started_s + QUIET_START_S
+        if text != self._logged and not is_starting:
             self._logged = text
             if level == DiagnosticStatus.OK:
                 self.get_logger().info(text)
