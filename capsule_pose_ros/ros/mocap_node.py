@@ -112,7 +112,7 @@ class MocapNode(GraphNode[MocapParameters]):
     def diagnose(self) -> Diagnosis:
         rate_hz = self._rate.take_hz()
         age_s = self._age_s if rate_hz and self._truth.newest_ns >= 0 else None
-        figures = self._scorer.take_figures()
+        figures = self._scorer.take_figures(age_s is not None)
         values = {**self._source.describe(), "mocap_rate_hz": rate_hz, "age_ms": age_s and age_s * 1e3, **figures}
         if age_s is None:
             return DiagnosticStatus.ERROR, f"the error is unknown: {self._source.problem}", values

@@ -36,11 +36,11 @@ class Scorer:
         self._count += len(truth)
         return errors.tolist()
 
-    def take_figures(self) -> dict[str, object]:
-        """Over the last `WINDOW_POSES` scored poses. They are None if none was scored since the last call."""
+    def take_figures(self, has_truth: bool = True) -> dict[str, object]:
+        """Over the last `WINDOW_POSES` scored poses. None without truth, or if none was scored since the last call."""
         is_current, self._count_taken = self._count > self._count_taken, self._count
         names = ("position_error_mm", "rotation_error_deg", "position_rmse_mm", "position_max_mm", "time_offset_ms")
-        if not is_current:
+        if not (is_current and has_truth):
             self.has_time_offset = False
             return {"scored_poses": self._count, **dict.fromkeys(names)}
         window = np.array(self._window)

@@ -18,7 +18,7 @@ rclpy.spin(node)
 
 
 def ip(words):
-    subprocess.run(["ip", *words.split()], check=True, capture_output=True)
+    return subprocess.run(["ip", *words.split()], check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture
@@ -48,6 +48,8 @@ def test_poses_cross_the_network_and_resume_after_a_cut_and_a_restart(hosts, lab
         count = listener.output.count("pose")
         lab.wait(lambda: listener.output.count("pose") > count + 20)
 
+    # Fast DDS looks for interfaces once, and the kernel takes up to a second to report a new link as running.
+    lab.wait(lambda: all("state UP" in ip(f"-n {host} link show wire") for host in hosts))
     listener = run_on(hosts[0], sys.executable, "-c", LISTENER, *lab.ros_arguments())
     camera = run_on(hosts[0], *lab.node_command("camera_node"))
     localizer = run_on(hosts[1], *lab.node_command("pose_node"))
