@@ -16,7 +16,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.localization.texture import MASKED, detail_level, extract_texture
+from capsule_pose_ros.localization.texture import MASKED, detail_level, extract_detail
 from capsule_pose_ros.localization.view import Rectifier, pixel_grid, pixel_rays, working_view
 
 # Frames closer in time than this have too little parallax to tell a turn from a shift.
@@ -106,7 +106,7 @@ def _track(frames: Iterable[Frame], rectify: Rectifier, view: CameraModel) -> li
     for frame in frames:
         if previous and frame.stamp_ns - previous[0] < MIN_STEP_NS:
             continue
-        detail = detail_level(extract_texture(rectify(frame.image_bgr)).detail, 0)
+        detail = detail_level(extract_detail(rectify(frame.image_bgr)), 0)
         texture = np.where(detail == MASKED, 128, detail.astype(np.int16) + 128).astype(np.uint8)
         if previous:
             end, found, _ = cv2.calcOpticalFlowPyrLK(previous[1], texture, grid, grid.copy(), winSize=(15, 15))

@@ -5,6 +5,7 @@ import importlib
 
 from capsule_pose_ros import __version__
 from capsule_pose_ros.cli.failures import exit_status
+from capsule_pose_ros.ros.process import limit_thread_pools
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
 COMMANDS = {
@@ -17,6 +18,7 @@ COMMANDS = {
     "poses": "poses",
     "simulate": "simulate",
     "train": "train",
+    "benchmark": "benchmark",
     "record": "record",
     "doctor": "doctor",
     "setup-ros": "setup_ros",
@@ -24,6 +26,7 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    limit_thread_pools()
     parser = argparse.ArgumentParser(prog="capsule-pose", description="Localizes a capsule robot from its camera.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -13,7 +13,7 @@ from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.localization.alignment import FROM_NEARBY
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSolver
-from capsule_pose_ros.localization.texture import extract_texture
+from capsule_pose_ros.localization.texture import extract_detail
 
 FRAMES = 300
 # Between live frames the caches cool and the clock slows, which a tight loop hides.
@@ -33,11 +33,11 @@ def timing_table(model: Model, camera: CameraModel, frames: list[Frame]) -> Iter
     fixes = [localizer.localize(frame).fix for frame in frames]
     if isinstance(solver := localizer.solver, MapSolver) and any(fixes):
         views = [solver.rectify(frame.image_bgr) for frame in frames]
-        textures = [extract_texture(view) for view in views]
-        starts = [(t.detail, fix.world_T_camera.inverse()) for t, fix in zip(textures, fixes, strict=True) if fix]
+        details = [extract_detail(view) for view in views]
+        starts = [(t, fix.world_T_camera.inverse()) for t, fix in zip(details, fixes, strict=True) if fix]
         yield _row("stage: rectify", solver.rectify, (frame.image_bgr for frame in frames))
-        yield _row("stage: extract texture", extract_texture, views)
-        yield _row("stage: recognize", solver.recognizer.recognize, textures)
+        yield _row("stage: extract texture", extract_detail, views)
+        yield _row("stage: recognize", solver.recognizer.recognize, details)
         yield _row("stage: align", lambda start: solver.aligner.align(start[0], start[1], FROM_NEARBY), starts)
     yield f"{sum(fix is not None for fix in fixes) / len(frames):.0%} of the tracked frames had a pose."
 

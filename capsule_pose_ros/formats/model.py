@@ -82,7 +82,7 @@ def _read_description(folder: Path) -> tuple[ModelCard, dict[str, int]]:
         if version != FORMAT_VERSION or fields["method"] not in METHODS:
             raise InputError(f"{path} is a version {version} `{fields['method']}` model. Upgrade capsule_pose_ros.")
         fields["camera"] = CameraModel(**{**fields["camera"], "distortion": tuple(fields["camera"]["distortion"])})
-        fields["tolerances"] = Tolerances(**fields["tolerances"])
+        fields["tolerances"] = Tolerances(**{name: float(value) for name, value in fields["tolerances"].items()})
         return ModelCard(**fields), checksums
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error}). {REMEDY}") from error

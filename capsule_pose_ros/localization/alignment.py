@@ -31,14 +31,17 @@ FROM_NEARBY = (COARSE, MIDDLE, FINE)
 FROM_AFAR = (WIDE, COARSE, MIDDLE, FINE)
 MARGIN_PX = 16.0
 MIN_MATCHES = 6
+# The usual step of a resection, in radians and shares of the depth.
+STRIDE = 0.025
 AGREEING_CHI2 = 20.0
 # What a frame must show before its pose is believed. Mirrored and foreign views stay under half this support.
-MIN_AGREEING = 25
+MIN_AGREEING = 36
 MIN_SUPPORT = 0.3
 # Between these, an alignment may be on its way to the right pose, and gets more tries.
 HOPELESS_SUPPORT = 0.1
 SETTLED_SUPPORT = 0.5
 SETTLING_TRIES = 2
+DOUBT_POWER = 4
 # A wall that is displaced by more than this share of the depth counts as soft.
 SOFT_SHARE = 0.002
 
@@ -61,6 +64,7 @@ class Alignment:
 class Aligner:
     def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
         self._patches, self._matrix, self._depth_m = patches, view.matrix, depth_m
+        self._strides = STRIDE * np.repeat([depth_m, 1.0], 3)
         self._index = PatchIndex(patches, view)
 
     def align(
@@ -85,7 +89,7 @@ class Aligner:
         """Calls each kernel once, with made-up matches for those that a blank `detail` would not reach."""
         self.align(detail, Pose.identity(), FROM_NEARBY)
         points_m, matches = np.eye(3, dtype=np.float32) + 1, np.tile([0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0], (3, 1))
-        chi2 = resect(self._matrix, np.eye(3, 4), points_m, matches, FINE.slacks_px)
+        chi2 = resect(self._matrix, np.eye(3, 4), points_m, matches, FINE.slacks_px, self._strides)
         flex(self._matrix, np.eye(3, 4), points_m, matches, np.zeros_like(chi2), 1.0, 0.0, GLANCE)
 
     def is_soft(self, displacement_m: float) -> bool:
@@ -102,11 +106,13 @@ class Aligner:
             found, tries = matches[:, CORRELATION] > 0, np.count_nonzero(matches[:, CORRELATION] >= 0)
             points_m, matches = self._patches.points_m[rows[found]], matches[found]
             if len(matches) >= MIN_MATCHES:
-                chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px)
+                chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px, self._strides)
         if len(matches) < MIN_AGREEING:
             return None
         effort = THOROUGH if stage is LOOSE else GLANCE
         fit = flex(self._matrix, pose, points_m, matches, chi2, self._depth_m, displacement_m, effort)
         agreeing = fit.chi2 < AGREEING_CHI2
         support = float(np.square(matches[:, CORRELATION]) @ agreeing / tries)
-        return Alignment(Pose.from_matrix(pose), fit.covariance, points_m[agreeing], support, fit.size_m)
+        # The fit knows only the matches that were found. Where many were not, it may have bent to a wrong few.
+        doubt = max(SETTLED_SUPPORT / max(support, HOPELESS_SUPPORT), 1.0) ** DOUBT_POWER
+        return Alignment(Pose.from_matrix(pose), doubt * fit.covariance, points_m[agreeing], support, fit.size_m)

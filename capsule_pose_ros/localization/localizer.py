@@ -9,7 +9,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Estimate, Fix, Reason, Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.formats.model import Model
+from capsule_pose_ros.formats.model import REMEDY, Model
 from capsule_pose_ros.localization.motion import Motion
 from capsule_pose_ros.localization.screening import Screen
 
@@ -29,7 +29,10 @@ class Localizer:
         self.camera = camera
         self.tolerances = tolerances or model.card.tolerances
         self.single_frame = single_frame
-        self.solver = _open_solver(model, camera)
+        try:
+            self.solver = _open_solver(model, camera)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The model's settings in model.json do not fit its method ({error}). {REMEDY}") from error
         self.reset()
 
     def reset(self) -> None:

@@ -12,7 +12,7 @@ from capsule_pose_ros.localization.alignment import FROM_AFAR, FROM_NEARBY, Alig
 from capsule_pose_ros.localization.label_field import LabelField
 from capsule_pose_ros.localization.patches import Patches
 from capsule_pose_ros.localization.recognition import Recognizer
-from capsule_pose_ros.localization.texture import Texture, extract_texture
+from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier, working_view
 
 CROSS_CHECK_FRAMES = 20
@@ -51,16 +51,16 @@ class MapSolver:
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
         self._unchecked_frames, self._displacement_m = 0, 0.0
         # The first call of each kernel loads or compiles it. No live frame should wait for that.
-        texture = extract_texture(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8)))
-        self.recognizer.recognize(texture)
-        self.aligner.warm_up(texture.detail)
+        detail = extract_detail(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8)))
+        self.recognizer.recognize(detail)
+        self.aligner.warm_up(detail)
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:
             self._unchecked_frames, self._displacement_m = 0, 0.0
-        texture = extract_texture(self.rectify(image_bgr))
-        tracked = self._align(texture, guess.inverse(), FROM_NEARBY) if guess else None
-        alignment = self._cross_check(texture, tracked) if tracked else self._relocalize(texture)
+        detail = extract_detail(self.rectify(image_bgr))
+        tracked = self._align(detail, guess.inverse(), FROM_NEARBY) if guess else None
+        alignment = self._cross_check(detail, tracked) if tracked else self._relocalize(detail)
         if isinstance(alignment, Reason):
             return alignment
         rate = DISPLACEMENT_RATE if guess else 1.0
@@ -70,26 +70,26 @@ class MapSolver:
         deformed = self.aligner.is_soft(alignment.displacement_m)
         return Fix(world_T_camera, world_T_camera.rotate_covariance(covariance), alignment.points_m, deformed)
 
-    def _align(self, texture: Texture, start: Pose, stages: tuple[Stage, ...]) -> Alignment | None:
-        return self.aligner.align(texture.detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m)
+    def _align(self, detail: np.ndarray, start: Pose, stages: tuple[Stage, ...]) -> Alignment | None:
+        return self.aligner.align(detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m)
 
-    def _cross_check(self, texture: Texture, tracked: Alignment) -> Alignment:
+    def _cross_check(self, detail: np.ndarray, tracked: Alignment) -> Alignment:
         """Now and then, lets the network propose another place, in case the track has locked on to a look-alike."""
         self._unchecked_frames = (self._unchecked_frames + 1) % CROSS_CHECK_FRAMES
-        for start in self.recognizer.recognize(texture)[:1] if self._unchecked_frames == 0 else ():
+        for start in self.recognizer.recognize(detail)[:1] if self._unchecked_frames == 0 else ():
             if not self._same_place(start, tracked.camera_T_world):
-                rival = self._align(texture, start, FROM_AFAR)
+                rival = self._align(detail, start, FROM_AFAR)
                 if rival and rival.support > CLEAR_LEAD * tracked.support:
                     return rival
         return tracked
 
-    def _relocalize(self, texture: Texture) -> Alignment | Reason:
+    def _relocalize(self, detail: np.ndarray) -> Alignment | Reason:
         found: list[Alignment] = []
         failures = 0
         for roll_rad in ROLLS_RAD:
-            for start in self.recognizer.recognize(texture, roll_rad):
+            for start in self.recognizer.recognize(detail, roll_rad):
                 if not (found and self._same_place(start, found[0].camera_T_world)):
-                    alignment = self._align(texture, start, FROM_AFAR)
+                    alignment = self._align(detail, start, FROM_AFAR)
                     found += [alignment] if alignment else []
                     failures += alignment is None
             if found or failures >= MAX_FAILURES:

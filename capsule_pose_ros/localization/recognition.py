@@ -7,20 +7,22 @@ import poselib
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.network import open_network
-from capsule_pose_ros.localization.texture import MASKED, Texture, detail_level
+from capsule_pose_ros.localization.texture import MASKED, detail_level
 from capsule_pose_ros.localization.view import pixel_grid, pixel_rays
 
 INPUT_SCALE = 0.4
 CELL_PX = 16
-# Brings log brightness to the range of the detail channels, and all three to about unit deviation.
-SHADING_GAIN = 100.0
-INPUT_GAIN = 1 / 40
-MIN_CONFIDENCE = 0.1
+# The network's value for each byte of detail.
+DETAIL_VALUES = np.array(
+    [0 if byte == -MASKED else np.uint8(byte).view(np.int8) / 40 for byte in range(256)], np.float32
+)
+INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+MIN_CONFIDENCE = 0.15
 MIN_CELLS = 6
 # A second place is a rival when it explains this share of as many cells as the first.
 RIVAL_SHARE = 0.4
-MAX_CELL_ERROR_RAD = 0.09
-RANSAC = {"max_iterations": 60, "min_iterations": 15, "success_prob": 0.99, "max_reproj_error": MAX_CELL_ERROR_RAD}
+MAX_CELL_ERROR_RAD = 0.12
+RANSAC = {"max_iterations": 100, "min_iterations": 15, "success_prob": 0.99, "max_reproj_error": MAX_CELL_ERROR_RAD}
 REFINEMENT = {"max_iterations": 10, "loss_scale": MAX_CELL_ERROR_RAD / 2}
 UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
 
@@ -32,18 +34,21 @@ def input_view(view: CameraModel) -> CameraModel:
     return CameraModel(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2)
 
 
-def input_channels(texture: Texture) -> np.ndarray:
-    """(height, width, 3) at half the view's size: two levels of detail and the shading, all in int8's range."""
-    fine, coarse = (
-        np.where(d == MASKED, 0, d).astype(np.float32) for d in (detail_level(texture.detail, n) for n in (1, 2))
-    )
-    lit = texture.shading > 0
-    shading = (texture.shading - texture.shading.sum() / max(lit.sum(), 1)) * lit * SHADING_GAIN
-    return cv2.merge([fine, cv2.pyrUp(coarse), cv2.pyrUp(cv2.pyrUp(shading.clip(-127, 127).astype(np.float32)))])
+def network_input(detail: np.ndarray, view_H_input: np.ndarray, size: tuple[int, int], level: int = 1) -> np.ndarray:
+    """(2, height, width), of about unit deviation: the detail of `level` and of the next.
+
+    It leaves out colour and shading: they belong to the viewpoint, and a network that sees them learns the frames by
+    heart in place of the wall.
+    """
+    channels = np.empty((2, size[1], size[0]), np.float32)
+    for n, channel in enumerate(channels, level):
+        source = cv2.LUT(detail_level(detail, n).view(np.uint8), DETAIL_VALUES)
+        cv2.warpPerspective(source, view_H_input * [[1], [1], [2**n]], size, channel, INVERSE_WARP)
+    return channels
 
 
 class Recognizer:
-    """For textures in `view`, with a network that was trained on `trained_view`."""
+    """For the detail of frames in `view`, with a network that was trained on `trained_view`."""
 
     def __init__(self, network_onnx: bytes, trained_view: CameraModel, view: CameraModel) -> None:
         self._session = open_network(network_onnx)
@@ -52,19 +57,15 @@ class Recognizer:
         cells = seen.resized(seen.width // CELL_PX, seen.height // CELL_PX)
         self._cell_rays = np.tile(pixel_rays(cells, pixel_grid(cells.width, cells.height)).reshape(-1, 3), (2, 1))
 
-    def recognize(self, texture: Texture, roll_rad: float = 0.0) -> list[Pose]:
+    def recognize(self, detail: np.ndarray, roll_rad: float = 0.0) -> list[Pose]:
         """The likeliest camera_T_world, then a look-alike's if there is one.
 
         Another `roll_rad` shows the network the frame turned, for a second opinion.
         """
         seen, view = self._input, self._view
         turn = cv2.Rodrigues(np.array([0.0, 0.0, roll_rad]))[0]
-        source_H_input = np.diag([0.5, 0.5, 1.0]) @ view.matrix @ turn @ np.linalg.inv(seen.matrix)
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        image = cv2.warpAffine(input_channels(texture), source_H_input[:2], (seen.width, seen.height), flags=flags)
-        points_m, confidences = self._session.run(
-            None, {"image": image.transpose(2, 0, 1)[None] * np.float32(INPUT_GAIN)}
-        )
+        image = network_input(detail, view.matrix @ turn @ np.linalg.inv(seen.matrix), (seen.width, seen.height))
+        points_m, confidences = self._session.run(None, {"image": image[None]})
         points_m, slopes = points_m.reshape(-1, 3).astype(float), (self._cell_rays @ turn.T)[:, :2]
         pixels = slopes * view.fx + (view.cx, view.cy)
         inside = ((pixels > 0) & (pixels < (view.width, view.height))).all(axis=1)

@@ -68,11 +68,17 @@ def apply_step(camera_T_world: np.ndarray, step: np.ndarray) -> None:
 
 @kernel
 def resect(
-    matrix: np.ndarray, camera_T_world: np.ndarray, points_m: np.ndarray, matches: np.ndarray, slacks_px: np.ndarray
+    matrix: np.ndarray,
+    camera_T_world: np.ndarray,
+    points_m: np.ndarray,
+    matches: np.ndarray,
+    slacks_px: np.ndarray,
+    strides: np.ndarray,
 ) -> np.ndarray:
     """Moves `camera_T_world` (3x4) in place, one reweighted step for each of the falling `slacks_px`.
 
-    Returns each match's squared Mahalanobis distance.
+    `strides` (6,) damp each step, so that a few rough matches cannot throw the pose along a direction that they
+    hardly constrain. Returns each match's squared Mahalanobis distance.
     """
     rows, normal, chi2 = np.empty((2, 7)), np.empty((6, 7)), np.empty(len(matches))
     for slack_px in slacks_px:
@@ -84,6 +90,6 @@ def resect(
                 for j in range(7):
                     normal[i, j] += weight * (rows[0, i] * rows[0, j] + rows[1, i] * rows[1, j])
         for i in range(6):
-            normal[i, i] = normal[i, i] * (1 + 1e-4) + 1e-6
+            normal[i, i] += strides[i] ** -2
         apply_step(camera_T_world, np.linalg.solve(normal[:, :6], normal[:, 6]))
     return chi2

@@ -1,7 +1,5 @@
 """Separates the wall's texture from the light that moves with the camera."""
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 
@@ -19,22 +17,13 @@ LOG_BRIGHTNESS = np.log(np.arange(256, dtype=np.float32) + 16)
 # Contrast beyond the knee is compressed, so that a fold's shadow does not drown the faint texture beside it.
 KNEE_CONTRASTS = 3.0
 MIN_KNEE = 0.01
+DENOISING_PX = 0.65
 MASK_MARGIN = np.ones((3, 3), np.uint8)
-
-
-class Texture(NamedTuple):
-    """`detail` is int8 band-passed log brightness, with `LEVELS` halvings stacked from the top; see `level_rows`.
-
-    `shading` is the smooth log brightness at an eighth of the view's size.
-    """
-
-    detail: np.ndarray
-    shading: np.ndarray
 
 
 @kernel
 def level_rows(detail_height: int, level: int) -> tuple[int, int]:
-    """The first row and the number of rows of one level in `Texture.detail`."""
+    """The first row and the number of rows of one level in what `extract_detail` gives."""
     height = (detail_height << (LEVELS - 1)) // ((1 << LEVELS) - 1)
     return 2 * height - (2 * height >> level), height >> level
 
@@ -45,8 +34,11 @@ def detail_level(detail: np.ndarray, level: int) -> np.ndarray:
     return detail[..., top : top + rows, : detail.shape[-1] >> level]
 
 
-def extract_texture(view_bgr: np.ndarray) -> Texture:
-    """Glints, clipped pixels and black borders are `MASKED`, and leave no halo in their neighbours."""
+def extract_detail(view_bgr: np.ndarray) -> np.ndarray:
+    """Band-passed log brightness as int8, with `LEVELS` halvings stacked from the top; see `detail_level`.
+
+    Glints, clipped pixels and black borders are `MASKED`, and leave no halo in their neighbours.
+    """
     height, width = view_bgr.shape[:2]
     usable = cv2.erode(_usable_pixels(view_bgr), MASK_MARGIN)
     weights = [usable.astype(np.float32)]
@@ -55,13 +47,14 @@ def extract_texture(view_bgr: np.ndarray) -> Texture:
         sums.append(cv2.pyrDown(sums[-1]))
         weights.append(cv2.pyrDown(weights[-1]))
     detail = np.full((2 * height - (2 * height >> LEVELS), width), MASKED, np.int8)
-    lights = []
+    # The coarser levels are smooth already; the finest is mostly sensor noise.
+    sums[0], weights[0] = (cv2.GaussianBlur(pyramid[0], (3, 3), DENOISING_PX) for pyramid in (sums, weights))
     for level in range(LEVELS):
         total, weight = (cv2.GaussianBlur(pyramid[level + 2], (3, 3), 0) for pyramid in (sums, weights))
-        lights.append(total / (weight + 1e-12))
+        light = cv2.pyrUp(cv2.pyrUp(total / (weight + 1e-12)))
         top, _ = level_rows(len(detail), level)
-        _subtract_light(sums[level], weights[level], cv2.pyrUp(cv2.pyrUp(lights[-1])), detail[top:])
-    return Texture(detail, lights[1])
+        _subtract_light(sums[level], weights[level], light, detail[top:])
+    return detail
 
 
 @kernel

@@ -17,14 +17,13 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Footage:
-    """Frames in order of time, as `Texture`s in one pinhole view.
+    """Frames in order of time, as the `details` of `localization.texture` in one pinhole view.
 
     `labels` (n, 3, 4) are the given camera_T_world. Frames follow each other closely within one of `stretches` (n,).
     """
 
     view: CameraModel
     details: np.ndarray
-    shadings: np.ndarray
     labels: np.ndarray
     stretches: np.ndarray
 
@@ -34,7 +33,7 @@ class Footage:
     def select(self, kept: np.ndarray) -> Footage:
         """The frames in the mask `kept`. A hole in it ends a stretch."""
         stretches = (self.stretches + np.cumsum(~kept))[kept]
-        return Footage(self.view, self.details[kept], self.shadings[kept], self.labels[kept], stretches)
+        return Footage(self.view, self.details[kept], self.labels[kept], stretches)
 
 
 class Sightings(NamedTuple):

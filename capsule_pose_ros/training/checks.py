@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.run import Run
-from capsule_pose_ros.localization.texture import extract_texture
+from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier, pixel_rays, working_view
 from capsule_pose_ros.mapping.footage import in_parallel
 from capsule_pose_ros.mapping.tracks import find_corners, follow, trackable
@@ -32,7 +32,7 @@ DELAY_SHARE = 0.85
 MAX_UNEXPLAINED_SHARE = 0.3
 # A view counts as revisited by one this many frames away or more, and this close in radians and shares of the depth.
 REVISIT_FRAMES = 60
-REVISIT_DISTANCE = 0.45
+REVISIT_DISTANCE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,7 @@ def _image_motion(run: Run) -> ImageMotion:
     rectify, starts = Rectifier(run.camera, view), np.unique(np.linspace(0, max(len(run) - 2, 0), SAMPLES).astype(int))
 
     def load(number: int) -> tuple[np.ndarray, np.ndarray]:
-        return trackable(extract_texture(rectify(run.frame(number).image_bgr)).detail)
+        return trackable(extract_detail(rectify(run.frame(number).image_bgr)))
 
     def sample(number: int) -> tuple[np.ndarray, np.ndarray] | None:
         first = last = int(starts[number])

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from capsule_pose_ros import __version__
@@ -51,10 +50,8 @@ def train_map(runs: Sequence[Run], minutes: float, report: Callable[[str], None]
     footage, held = load_footage(frames, stretches, working_view(runs[0].camera)), held_back(len(frames))
     seen = footage.select(~held)
     try:
-        # The threads here are ours; those of BLAS would only spin beside them.
-        with threadpool_limits(1):
-            trial = _survey(seen, frames, report)
-            final = widened(trial, footage, ~held)
+        trial = _survey(seen, frames, report)
+        final = widened(trial, footage, ~held)
     except MappingError as error:
         raise InputError(f"{runs[0].folder}: {error}") from error
 

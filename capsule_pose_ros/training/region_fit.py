@@ -15,17 +15,19 @@ from capsule_pose_ros.training.export import to_onnx
 from capsule_pose_ros.training.region_examples import RegionExamples
 from capsule_pose_ros.training.region_network import RegionNetwork
 
-REGIONS = 768
+REGIONS = 1280
 # In region spacings: the width of a cell's soft label.
 LABEL_SOFTNESS = 0.55
 BATCH = {"cpu": 48, "cuda": 192}
 ADAM_RATE = 4e-3
-KERNEL_RATE = 0.02
+KERNEL_RATE = 0.025
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.02
 WARM_UP_SHARE = 0.02
 # Past this many showings of each frame, the network gains nothing more.
 MAX_EPOCHS = 1500
+# With fewer it learns nothing, so it sees this many even past the deadline.
+MIN_IMAGES = 20_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,11 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float, progress: C
     start_s, seen, done, mean_loss = time.monotonic(), 0, 0.0, torch.zeros((), device=device)
     while done < 1:
         images, points_m = (torch.from_numpy(values).to(device) for values in examples.batch(size))
-        images, shown, points_m = images.permute(0, 3, 1, 2), points_m.isfinite().all(dim=1), points_m.nan_to_num()
+        images, shown, points_m = (
+            images.contiguous(memory_format=torch.channels_last),
+            points_m.isfinite().all(dim=1),
+            points_m.nan_to_num(),
+        )
         apart = torch.cdist(points_m - network.centres_m[0], network.centres_m - network.centres_m[0])
         # Far regions are cut off: their vanishing shares would be denormal numbers, which are very slow.
         closeness = apart.square_() / (-2 * (LABEL_SOFTNESS * network.spacing_m) ** 2)
@@ -65,7 +71,8 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float, progress: C
             for weight, momentum in zip(kernels, momenta, strict=True):
                 _muon_step(weight, momentum, KERNEL_RATE * rate)
         seen, mean_loss = seen + size, mean_loss.lerp(loss.detach(), max(0.02, size / (seen + size)))
-        done = max((time.monotonic() - start_s) / max(deadline_s - start_s, 1.0), seen / (MAX_EPOCHS * len(footage)))
+        timed = min((time.monotonic() - start_s) / max(deadline_s - start_s, 1.0), seen / MIN_IMAGES)
+        done = max(timed, seen / (MAX_EPOCHS * len(footage)))
         progress(min(done, 1.0))
     return Fit(to_onnx(network, images[:1].contiguous()), device.type, seen, float(mean_loss))
 

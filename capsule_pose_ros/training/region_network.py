@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 # Output channels, kernel size and stride. An even kernel with stride 2 keeps each cell centred on its pixels.
-LAYERS = ((24, 4, 2), (48, 4, 2), (96, 4, 2), (96, 3, 1), (192, 4, 2), (192, 3, 1), (192, 3, 1), (256, 1, 1))
+LAYERS = ((16, 4, 2), (32, 4, 2), (64, 4, 2), (64, 3, 1), (192, 4, 2), (192, 3, 1), (192, 3, 1), (192, 1, 1))
 # In region spacings: how far from the likeliest region others still pull on a cell's point.
 NEIGHBOURHOOD = 2.0
 
@@ -28,7 +28,7 @@ class RegionNetwork(nn.Module):
 
     def __init__(self, centres_m: torch.Tensor) -> None:
         super().__init__()
-        widths = (3, *(layer[0] for layer in LAYERS))
+        widths = (2, *(layer[0] for layer in LAYERS))
         self.body = nn.Sequential(*(Block(width, *layer) for width, layer in zip(widths, LAYERS, strict=False)))
         self.head = nn.Linear(widths[-1], len(centres_m))
         self.register_buffer("centres_m", centres_m)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.localization.texture import Texture, extract_texture
+from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier
 from capsule_pose_ros.mapping.footage import Footage, in_parallel
 from capsule_pose_ros.training.frames import PosedFrames
@@ -53,12 +53,12 @@ def held_back(count: int) -> np.ndarray:
 def load_footage(frames: PosedFrames, stretches: np.ndarray, view: CameraModel) -> Footage:
     rectifiers = [Rectifier(run.camera, view) for run in frames.runs]
 
-    def load(row: int) -> Texture:
-        return extract_texture(rectifiers[frames.run_numbers[row]](frames.frame(row).image_bgr))
+    def load(row: int) -> np.ndarray:
+        return extract_detail(rectifiers[frames.run_numbers[row]](frames.frame(row).image_bgr))
 
-    details, shadings = map(np.array, zip(*in_parallel(load, len(frames)), strict=True))
+    details = np.array(in_parallel(load, len(frames)))
     labels = np.array([frames.truth.pose(row).inverse().matrix for row in range(len(frames))])
-    return Footage(view, details, shadings, labels, stretches)
+    return Footage(view, details, labels, stretches)
 
 
 def _usual(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Judges a map model on frames that it was not built from, and sets its covariance and tolerances by them."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from capsule_pose_ros.core.metrics import CHI2_95_6DOF, error_vectors, mahalanob
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.model import Model, ModelCard
 from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.localization.map_solver import MapSettings
 from capsule_pose_ros.training.frames import PosedFrames
 
 # Held-back stretches adjoin the training frames, so a new path is a little harder: aim above 95%.
@@ -36,16 +37,19 @@ def scene_tolerances(points_m: np.ndarray, depth_m: float, bounds: np.ndarray | 
 
 
 def validated_card(model: Model, held: PosedFrames) -> ModelCard:
-    card, anything = model.card, Tolerances(np.inf, np.inf)
-    errors, covariances = _localize(model, held, anything)
+    card, settings = model.card, MapSettings(**model.card.settings)
+    bare = replace(card, settings=asdict(replace(settings, label_sigma_m=0.0, label_sigma_rad=0.0)))
+    errors, covariances = _localize(replace(model, card=bare), held, Tolerances(np.inf, np.inf))
     if len(errors) >= MIN_FIXES:
-        scale = max(
-            float(np.quantile(mahalanobis_squared(errors, covariances), COVERED_SHARE)) / CHI2_95_6DOF,
-            MIN_VARIANCE_SCALE,
-        )
-        bounds = np.quantile(error_bounds(scale * covariances), 0.9, axis=0)
-        tolerances = scene_tolerances(model.arrays["points_m"], card.settings["depth_m"], bounds)
-        card = replace(card, tolerances=tolerances, settings={**card.settings, "variance_scale": scale})
+        # On a soft wall the labels seem off by what the alignment's covariance already allows for.
+        own = np.median(covariances.diagonal(axis1=1, axis2=2).reshape(-1, 2, 3).mean(axis=2), axis=0)
+        labels = (np.square([settings.label_sigma_m, settings.label_sigma_rad]) - own).clip(min=0)
+        covariances += np.diag(labels.repeat(3))
+        needed = np.quantile(mahalanobis_squared(errors, covariances), COVERED_SHARE) / CHI2_95_6DOF
+        settings = MapSettings(settings.depth_m, max(float(needed), MIN_VARIANCE_SCALE), *np.sqrt(labels).tolist())
+        bounds = np.quantile(error_bounds(settings.variance_scale * covariances), 0.9, axis=0)
+        tolerances = scene_tolerances(model.arrays["points_m"], settings.depth_m, bounds)
+        card = replace(card, tolerances=tolerances, settings=asdict(settings))
     model = replace(model, card=card)
     tracked, single = (_figures(model, held, single_frame) for single_frame in (False, True))
     localizes = tracked["share_within_tolerances"] >= MIN_LOCALIZED_SHARE

@@ -1,0 +1,30 @@
+"""Time the localizer on this machine, stage by stage."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default="phantom", help="a model folder or a shipped name (default: %(default)s)")
+    parser.add_argument("--camera", default="naneye", metavar="C", help="the simulated camera (default: %(default)s)")
+    parser.add_argument("--run", type=Path, help="take the frames from this run, not from the simulator")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from itertools import islice
+
+    from capsule_pose_ros.evaluation.timing import FRAMES, timing_table
+    from capsule_pose_ros.formats.model import read_model
+    from capsule_pose_ros.formats.recording import read_recording
+    from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+
+    model = read_model(arguments.model)
+    if arguments.run:
+        recording = read_recording(arguments.run)
+        camera, frames = recording.camera, list(islice(recording.frames(), FRAMES))
+    else:
+        capsule = SimulatedCapsule(arguments.camera, seed=1000)
+        camera, frames = capsule.camera, list(capsule.frames(capsule.stamps_ns(FRAMES, 15.0)))
+    print(f"{len(frames)} frames of {camera.width}x{camera.height}, `{model.card.method}` method, one thread")
+    for line in timing_table(model, camera, frames):
+        print(line, flush=True)

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
+from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.training.checks import check_run
+from capsule_pose_ros.training.frames import PosedFrames, read_posed_frames, trusted_truth
+from capsule_pose_ros.training.selection import choose_frames
+
+
+def inverted(truth):
+    return Trajectory.from_poses(truth.stamps_ns, (truth.pose(i).inverse() for i in range(len(truth))))
+
+
+def test_right_poses_pass(recorded):
+    assert abs(check_run(recorded)) < 3e6
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (inverted, "inverted"),
+        (lambda truth: truth.transformed(body_T_new=LINK_T_OPTICAL.inverse()), "wrong axes.* -y, -z, x"),
+        (lambda truth: replace(truth, quats_xyzw=np.roll(truth.quats_xyzw, 1, axis=1)), "qw qx qy qz"),
+        (lambda truth: replace(truth, positions_m=truth.positions_m[:, [0, 2, 1]]), "wrong axes.* x, z, y"),
+        (lambda truth: truth.transformed(body_T_new=Pose.from_rotvec([0, 0, 0.1], [0.5, 0.4, 0.3])), "calibrate rig"),
+    ],
+)
+def test_a_mistake_is_named(relabelled, change, cause):
+    with pytest.raises(InputError, match=cause):
+        check_run(relabelled(change))
+
+
+@pytest.mark.parametrize("delay_ns", [20_000_000, 150_000_000, -400_000_000])
+def test_a_time_offset_is_measured(relabelled, delay_ns):
+    run = relabelled(lambda truth: replace(truth, stamps_ns=truth.stamps_ns - delay_ns))
+    assert abs(check_run(run) - delay_ns) < 4e6
+
+
+def test_glitches_are_left_out(relabelled):
+    glitch = np.isin(np.arange(160), (20, 90))[:, None] * 0.01
+    run = relabelled(lambda truth: replace(truth, positions_m=truth.positions_m + glitch))
+    assert np.flatnonzero(~np.isin(run.stamps_ns, trusted_truth(run).stamps_ns)).tolist() == [20, 90]
+
+
+def test_runs_of_two_worlds_are_refused(recorded):
+    with pytest.raises(InputError, match="different world frames"):
+        read_posed_frames([recorded, replace(recorded, world_frame_id="phantom")])
+
+
+def test_a_long_recording_keeps_its_one_visit_elsewhere():
+    steps = np.arange(20_000)
+    positions_m = np.column_stack([0.02 * np.sin(steps / 20), 0.02 * np.cos(steps / 20), 0.05 * (steps > 19_700)])
+    truth = Trajectory(steps * 10**8, positions_m, np.tile([0.0, 0.0, 0.0, 1.0], (len(steps), 1)))
+    chosen, stretches = choose_frames(PosedFrames([], 0 * steps, steps, truth), 1000)
+    assert len(chosen) <= 1000
+    assert (chosen.frame_numbers > 19_700).sum() > 100
+    assert np.diff(chosen.frame_numbers)[np.diff(stretches) == 0].max() < 5
