@@ -16,6 +16,8 @@ def limit_thread_pools() -> None:
     """On arrays this small, these libraries' thread pools only spin. Work that gains from threads starts its own."""
     for name in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(name, "1")
+    # torch's threads spin for each other too: with one core busy elsewhere, training would be 30 times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def tune_process() -> None:
