@@ -11,12 +11,14 @@ from capsule_pose_ros.localization.network import open_network
 from capsule_pose_ros.localization.posenet_gate import Gate, Readout
 from capsule_pose_ros.localization.view import Rectifier, working_view
 
+CHROMA_SIGMA_PX = 1.5
 SHADING_CELLS = 16
 # Brightness over its surroundings', with 128 for equal, to grey levels. It is steep for faint vessels, and levels off
 # at 8% of contrast, so that glints do not drown them.
 _CONTRAST = np.log(np.arange(256).clip(1) / 128)
 CONTRAST_CURVE = (128 + 127 * _CONTRAST / (np.abs(_CONTRAST) + 0.08)).round().astype(np.uint8)
-SHADING_SHARE = 0.3
+# The shading keeps this share of the grey levels, at the mean level of a well-exposed frame.
+SHADING_SHARE, SHADING_LEVEL = 0.3, 102.0
 
 
 def network_view(camera: CameraModel, side_px: int) -> CameraModel:
@@ -38,13 +40,21 @@ class Preprocessor:
 
     def __call__(self, image_bgr: np.ndarray) -> np.ndarray:
         view_bgr = self._rectifier(image_bgr)
-        if self._enhance:
-            view_bgr = cv2.GaussianBlur(view_bgr, (3, 3), 0)
-            cells = cv2.resize(view_bgr, (SHADING_CELLS, SHADING_CELLS), interpolation=cv2.INTER_AREA)
-            shading = cv2.resize(cv2.max(cells, 1), view_bgr.shape[:2])  # type: ignore[call-overload]
-            contrast = cv2.LUT(cv2.divide(view_bgr, shading, scale=128), CONTRAST_CURVE)
-            view_bgr = cv2.addWeighted(contrast, 1 - SHADING_SHARE, shading, SHADING_SHARE, 0)
-        return np.stack(cv2.split(view_bgr)[::-1])
+        return np.stack(cv2.split(_enhanced(view_bgr) if self._enhance else view_bgr)[::-1])
+
+
+def _enhanced(view_bgr: np.ndarray) -> np.ndarray:
+    """Takes out exposure, and colour noise, of which live frames have more than the JPEGs of a recording."""
+    luma, *chroma = cv2.split(cv2.cvtColor(view_bgr, cv2.COLOR_BGR2YCrCb))
+    planes = [
+        cv2.GaussianBlur(luma, (3, 3), 0),
+        *(cv2.GaussianBlur(plane, (0, 0), CHROMA_SIGMA_PX) for plane in chroma),
+    ]
+    view_bgr = cv2.cvtColor(cv2.merge(planes), cv2.COLOR_YCrCb2BGR)
+    cells = cv2.resize(view_bgr, (SHADING_CELLS, SHADING_CELLS), interpolation=cv2.INTER_AREA).clip(1)
+    shading = cv2.resize(cells, view_bgr.shape[:2])
+    contrast = cv2.LUT(cv2.divide(view_bgr, shading, scale=128), CONTRAST_CURVE)
+    return cv2.addWeighted(contrast, 1 - SHADING_SHARE, shading, SHADING_SHARE * SHADING_LEVEL / cells.mean(), 0)
 
 
 class Regressor:
