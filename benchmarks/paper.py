@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=60.0, help="for all the training (default: %(default)g)")
     parser.add_argument("--frames", type=int, default=10_000, help="split 70/30 by run (default: %(default)s)")
     parser.add_argument("--side-by-side", action="store_true", help="train the arms at once, sharing one GPU")
-    parser.add_argument("--model", nargs="*", default=[], help="finished models to score on the same test paths")
+    parser.add_argument("--model", nargs="*", default=[], help="posenet models to score on the same test paths")
     arguments = parser.parse_args()
 
     folder, frames = arguments.out / "runs", arguments.frames

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from bare import Alone, Ungated
 from matplotlib.figure import Figure
 
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -28,11 +29,13 @@ def write_report(out: Path, arms: list[Path], tests: list[Run], models: list[str
 
     trainings = {arm.name: json.loads((arm / "training.json").read_text()) for arm in arms}
     scores = {arm.name: [judge(read_tum(arm / f"{test.folder.name}.tum"), test) for test in tests] for arm in arms}
-    steps = {name: training["steps"] for name, training in trainings.items()}
+    shown = arms[-1].name
     for name in models:
         model = read_model(name)
-        scores[Path(name).name] = [score_run(Localizer(model, test.camera), test) for test in tests]
-        steps[Path(name).name] = model.card.training.get("steps", "")
+        shown = Path(name).name
+        scores[shown] = [score_run(Alone(Ungated(model, test.camera)), test) for test in tests]
+        scores[f"{shown}, gated"] = [score_run(Localizer(model, test.camera), test) for test in tests]
+        trainings[shown] = model.card.training
     mean = read_tum(arms[0] / "mean.tum")
     constant = [judge(constant_pose(mean, test.stamps_ns), test) for test in tests]
 
@@ -40,14 +43,17 @@ def write_report(out: Path, arms: list[Path], tests: list[Run], models: list[str
         "| Network | Steps | Frames with a pose | Translation, % (x, y, z) | Rotation, % (roll, pitch, yaw) "
         "| Mean, mm | Mean, deg | RMSE over 18 cm, mm |",
         "|---|--:|--:|---|---|--:|--:|--:|",
-        *(_row(name, steps.get(name, ""), each) for name, each in {"constant pose": constant, **scores}.items()),
+        *(
+            _row(name, trainings.get(name, {}).get("steps", ""), each)
+            for name, each in {"constant pose": constant, **scores}.items()
+        ),
     ]
     ranges = _pooled(constant).ranges
     lines.append(f"\nRanges of the truth: {np.round(1e3 * ranges[:3])} mm and {np.round(np.degrees(ranges[3:]))} deg.")
     (out / "table.md").write_text("\n".join(lines) + "\n")
     print("\n".join(lines))
     _loss_figure(trainings).savefig(out / "paper_loss.png")
-    _path_figure(arms[-1].name, scores[arms[-1].name]).savefig(out / "paper_paths.png")
+    _path_figure(shown, scores[shown]).savefig(out / "paper_paths.png")
     _axis_figure(scores).savefig(out / "paper_axes.png")
 
 

@@ -15,6 +15,7 @@ TRUTH_COLOUR, ESTIMATE_COLOUR, LOST_COLOUR = "#0072b2", "#d55e00", "#000000"
 def draw_path_3d(axes: Axes3D, score: Score) -> None:
     _draw_path(axes, score, [0, 1, 2])
     axes.set(xlabel="x (mm)", ylabel="y (mm)", zlabel="z (mm)")
+    axes.locator_params(nbins=5)
     axes.set_aspect("equal", adjustable="datalim")
     axes.set_box_aspect(None, zoom=0.88)
 
