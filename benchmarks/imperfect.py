@@ -48,8 +48,8 @@ CASES = {
 }
 
 
-def command(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "capsule_pose_ros", *map(str, arguments)], check=True, stdout=sys.stderr)
+def command(*arguments: object, check: bool = True) -> None:
+    subprocess.run([sys.executable, "-m", "capsule_pose_ros", *map(str, arguments)], check=check, stdout=sys.stderr)
 
 
 def simulate(work: Path, case: Case, camera: str, seed: int, frames: int, rate_hz: float) -> Path:
@@ -124,7 +124,8 @@ def main() -> None:
     for name in arguments.cases:
         train, test = runs_of(name, arguments.work, arguments.runs)
         model, start_s = arguments.work / name / "model", time.monotonic()
-        command("train", *train, "--out", model, "--minutes", arguments.minutes)
+        # A model that `train` judges a failure is still scored.
+        command("train", *train, "--out", model, "--minutes", arguments.minutes, check=False)
         peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
         print(f"{name}: trained in {(time.monotonic() - start_s) / 60:.1f} min; peak so far {peak_gb:.1f} GB")
         for run in test:

@@ -11,7 +11,7 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model import REMEDY, Model
 from capsule_pose_ros.localization.motion import Motion
-from capsule_pose_ros.localization.screening import Screen
+from capsule_pose_ros.localization.screening import Screen, is_blurred
 
 
 class Solver(Protocol):
@@ -52,7 +52,7 @@ class Localizer:
         guess = self._motion.predict(stamp_ns)
         fix = self.solver.solve(frame.image_bgr, guess)
         if isinstance(fix, Reason):
-            return Estimate(stamp_ns, fix)
+            return Estimate(stamp_ns, Reason.FEATURELESS if is_blurred(frame.image_bgr) else fix)
         if not self._motion.follow(stamp_ns, fix):
             return Estimate(stamp_ns, Reason.JUMP)
         if not self.tolerances.admit(fix.covariance):

@@ -12,6 +12,14 @@ SATURATED_LEVEL = 250
 MIN_EXPOSED_SHARE = 0.05
 # In grey levels: even bare wall varies more than this across a frame, through the fall of the light.
 MIN_SPREAD = 1.0
+# The mean curvature of a thumbnail, as a share of its brightness, that every sharp frame of a stomach exceeds.
+MIN_SHARPNESS = 0.045
+
+
+def is_blurred(image_bgr: np.ndarray) -> bool:
+    """Only explains a refusal: bare wall can look like this too, and still be localized."""
+    grey = cv2.resize(cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY), (32, 32), interpolation=cv2.INTER_AREA)
+    return bool(np.abs(cv2.Laplacian(grey, cv2.CV_16S)[1:-1, 1:-1]).mean() < MIN_SHARPNESS * grey.mean())
 
 
 class Screen:

@@ -22,8 +22,8 @@ from capsule_pose_ros.training.region_fit import fit_regions
 from capsule_pose_ros.training.selection import choose_frames, held_back, load_footage
 from capsule_pose_ros.training.validation import scene_tolerances, validated_card
 
-# Mapping this many frames for each minute of the budget takes about a quarter of it on two cores.
-FRAMES_PER_MINUTE = 800
+# Mapping this many frames for each minute of the budget takes about a third of it on two cores.
+FRAMES_PER_MINUTE = 1100
 FRAME_LIMITS = (1000, 8000)
 VALIDATION_S_PER_FRAME = 0.03
 MIN_NETWORK_SHARE = 0.25
