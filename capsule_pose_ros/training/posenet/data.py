@@ -15,8 +15,8 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.localization.posenet import Preprocessor
 from capsule_pose_ros.training.frames import PosedFrames
 
-# At 224 pixels these take 4.5 GB. Longer recordings are thinned evenly.
-MAX_FRAMES = 30_000
+# At 224 pixels these take 4.2 GB, and training on a CPU 3.3 GB more. Longer recordings are thinned evenly.
+MAX_FRAMES = 28_000
 MIN_RUNS_TO_SPLIT = 3
 HELD_BACK_STRETCHES = 4
 
@@ -37,8 +37,8 @@ class Views:
         return Views(self.view, self.images_bchw[rows], self.truth.select(rows))
 
 
-def load_views(frames: PosedFrames, view: CameraModel, enhance: bool) -> Views:
-    frames = frames.select(_spread(len(frames), MAX_FRAMES))
+def load_views(frames: PosedFrames, view: CameraModel, enhance: bool, limit: int = MAX_FRAMES) -> Views:
+    frames = frames.select(_spread(len(frames), limit))
     preprocessors = {run.camera: Preprocessor(run.camera, view, enhance) for run in frames.runs}
     images = np.empty((len(frames), 3, view.height, view.width), np.uint8)
 

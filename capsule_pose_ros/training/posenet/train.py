@@ -57,8 +57,9 @@ def train_posenet(
 
 def train_network(runs: Sequence[Run], minutes: float, checkpoint: Path | None, recipe: Recipe) -> Trained:
     view = network_view(runs[0].camera, recipe.input_px)
-    parts = split(read_posed_frames(runs), recipe.validation_share)
-    training, validation = (load_views(frames, view, recipe.enhance) for frames in parts)
+    seen, held = split(read_posed_frames(runs), recipe.validation_share)
+    training = load_views(seen, view, recipe.enhance)
+    validation = load_views(held, view, recipe.enhance, VALIDATION_FRAMES)
     network, recipe, progress = fit(training, validation, recipe, minutes, checkpoint)
     provenance = {
         "version": __version__,
@@ -73,7 +74,7 @@ def train_network(runs: Sequence[Run], minutes: float, checkpoint: Path | None, 
 
 def export_model(trained: Trained, int8: bool = True) -> Model:
     """In INT8, unless that costs accuracy. The gate and covariance are set by the very network that is written."""
-    held, training = trained.validation.thinned(VALIDATION_FRAMES), trained.training
+    held, training = trained.validation, trained.training
     precision, network_onnx = "float32", export_float(trained.network)
     figures: dict[str, Any] = {"frames": len(held)}
     if int8:
