@@ -19,6 +19,14 @@
   </transport_descriptors>
   <participant profile_name="capsule_pose" is_default_profile="true">
     <rtps>
+      <!-- Nodes that start together can miss the stock half second of announcements, and then wait 3 s for the next. -->
+      <builtin>
+        <discovery_config>
+          <initialAnnouncements>
+            <count>30</count>
+          </initialAnnouncements>
+        </discovery_config>
+      </builtin>
       <userTransports>
         <transport_id>shared_memory</transport_id>
         <transport_id>network</transport_id>

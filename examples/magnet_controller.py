@@ -13,9 +13,9 @@ import rclpy
 from geometry_msgs.msg import TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.clock import Clock, ClockType
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.signals import SignalHandlerOptions
 from rclpy.time import Time
 
 RATE_HZ = 50
@@ -82,6 +82,7 @@ class MagnetController(Node):
 
 
 if __name__ == "__main__":
-    rclpy.init()
-    with suppress(KeyboardInterrupt, ExternalShutdownException):
+    # rclpy's own handler would shut ROS down under a running callback.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    with suppress(KeyboardInterrupt):
         rclpy.spin(MagnetController())

@@ -14,9 +14,9 @@ import cv2
 import rclpy
 from cv_bridge import CvBridge
 from geometry_msgs.msg import PoseStamped
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
+from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from tf_transformations import euler_from_quaternion
 
@@ -31,6 +31,8 @@ class Viewer(Node):
             Image, "camera/image_raw", lambda image: self.images.append(image), qos_profile_sensor_data
         )
         self.create_subscription(PoseStamped, "capsule/pose", self.show, qos_profile_sensor_data)
+        # Ctrl-C is noticed only when the node wakes.
+        self.create_timer(0.2, lambda: None)
 
     def show(self, pose: PoseStamped) -> None:
         # A pose carries exactly the stamp of its image.
@@ -53,6 +55,7 @@ class Viewer(Node):
 
 
 if __name__ == "__main__":
-    rclpy.init()
-    with suppress(KeyboardInterrupt, ExternalShutdownException):
+    # rclpy's own handler would shut ROS down under a running callback.
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    with suppress(KeyboardInterrupt):
         rclpy.spin(Viewer())

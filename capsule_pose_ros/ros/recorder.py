@@ -44,21 +44,10 @@ class Recorder(Monitor):
         self._held: deque[tuple[str, type, int, bytes]] = deque(maxlen=POSE_QUEUE)
         self._latched = {"/tf_static": (TFMessage, serialize_message(mounting_message(settings)))}
 
-        kinds = {RAW: Image, COMPRESSED: CompressedImage, "camera/camera_info": CameraInfo}
-        kinds |= dict.fromkeys([*RAW_TOPICS, "mocap/pose"] if with_truth else RAW_TOPICS, PoseStamped)
-        self._streams = {
-            topic: PatientSubscription(
-                self,
-                kind,
-                topic,
-                partial(self._on_message, topic, kind),
-                POSE_QUEUE if kind is PoseStamped else IMAGE_QUEUE,
-                raw=True,
-            )
-            for topic, kind in kinds.items()
-        }
+        self._with_truth = with_truth
+        self._streams: dict[str, PatientSubscription] = {}
         self.subscribe(Float64, "camera/latency", self._on_latency, LATCHED, raw=True)
-        self.every(FLUSH_PERIOD_S, self._flush)
+        self.every(FLUSH_PERIOD_S, self._tend)
         self.every(1.0, self._print_line)
 
     @property
@@ -84,6 +73,21 @@ class Recorder(Monitor):
                 f"{self._folder} has {self.frames} frames but no motion capture: {self.message('mocap_node')}"
             )
         return f"Recorded {self._counts()} in {self._folder}."
+
+    def _subscribe_to_streams(self) -> None:
+        kinds = {RAW: Image, COMPRESSED: CompressedImage, "camera/camera_info": CameraInfo}
+        kinds |= dict.fromkeys([*RAW_TOPICS, "mocap/pose"] if self._with_truth else RAW_TOPICS, PoseStamped)
+        self._streams = {
+            topic: PatientSubscription(
+                self,
+                kind,
+                topic,
+                partial(self._on_message, topic, kind),
+                POSE_QUEUE if kind is PoseStamped else IMAGE_QUEUE,
+                raw=True,
+            )
+            for topic, kind in kinds.items()
+        }
 
     def _on_latency(self, cdr: bytes) -> None:
         self._latched["camera/latency"] = Float64, cdr
@@ -117,7 +121,12 @@ class Recorder(Monitor):
             if topic in self._streams:
                 bag.write(self.resolve_topic_name(topic), _type_name(kind), receive_ns, cdr)
 
-    def _flush(self) -> None:
+    def _tend(self) -> None:
+        # Not before mocap_node has been discovered, or the first frames would have no poses.
+        if not self._streams and (
+            "mocap_node" not in self._graph.nodes or self.count_publishers(self.resolve_topic_name(RAW_TOPICS[0]))
+        ):
+            self._subscribe_to_streams()
         if self.elapsed_s < CHOICE_S:
             return
         bag = self._bag or self._open()

@@ -20,7 +20,7 @@ def test_a_sound_set_up_passes_and_no_controller_hears_of_it(lab, make_camera):
     poses = lab.listen(PoseStamped, "capsule/pose")
     make_camera().stream()
     with NatNetServer({"rod": lambda _: Pose.identity()}) as server:
-        doctor = lab.command("doctor", "--seconds", 2, camera="none", mocap=server.address)
+        doctor = lab.command("doctor", camera="none", mocap=server.address)
         assert doctor.wait() == 0, doctor.output
     assert list(verdicts(doctor)) == ["ROS", "mocap", "model"]
     assert "natnet_version: 4.1" in doctor.output
