@@ -69,11 +69,12 @@ def report_paths(name: str, localizer: Localizer, paths: Iterator[tuple[list[Fra
     scores = [score(predict(localizer, frames), truth) for frames, truth in paths]
     errors = np.vstack([s.errors for s in scores]) * (1e3, 180 / np.pi)
     published = errors[np.isfinite(errors[:, 0])]
+    rmse_mm = np.sqrt(np.sum(published[:, 0] ** 2) / max(len(published), 1))
     coverage = sum((s.coverage_95() or 0) * len(s.estimate) for s in scores) / max(len(published), 1)
     print(
         f"{name:22} {len(errors):6} frames, {len(published) / len(errors):6.1%} published, "
         f"{(published > 5).any(axis=1).sum()} off by over 5 mm or 5 deg, median {np.median(errors[:, 0]):.3f} mm "
-        f"{np.median(errors[:, 1]):.3f} deg, RMSE {np.sqrt(np.sum(published[:, 0] ** 2) / max(len(published), 1)):.3f} mm, "
+        f"{np.median(errors[:, 1]):.3f} deg, RMSE {rmse_mm:.3f} mm, "
         f"{coverage:.1%} inside the 95% region",
         flush=True,
     )
@@ -98,7 +99,8 @@ def main() -> None:
         bad = np.arange(len(frames)) % 10 > 0
         times_ms = 1e3 * np.percentile(prediction.latencies_s[bad], (50, 100))
         print(
-            f"{name:22} {bad.sum():6} frames, {prediction.posed[bad].sum()} poses, median {times_ms[0]:.1f} ms, most {times_ms[1]:.1f} ms"
+            f"{name:22} {bad.sum():6} frames, {prediction.posed[bad].sum()} poses, "
+            f"median {times_ms[0]:.1f} ms, most {times_ms[1]:.1f} ms"
         )
     for name, change in SPOILED.items():
         report_paths(f"{name}, 9 in 10", localizer, iter([(list(changed(frames, change)), truth)]))

@@ -45,9 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         write_model(out, model)
         checkpoint.unlink(missing_ok=True)
     tolerances = model.card.tolerances
-    print(
-        f"Wrote {out}. Its tolerances are {1e3 * tolerances.position_m:.1f} mm and {math.degrees(tolerances.rotation_rad):.1f} deg."
-    )
+    print(f"Wrote {out}. Its tolerances are {_lengths(tolerances.position_m, tolerances.rotation_rad)}.")
     if not model.card.validation["localizes"]:
         raise InputError(
             f"{out} does not localize its held-back frames; model.json has the figures. "
@@ -59,4 +57,8 @@ def _describe(figures: dict[str, Any]) -> str:
     text = f"{figures['share_within_tolerances']:.1%} published within the tolerances"
     if figures["median_position_m"] is None:
         return text + "."
-    return f"{text}, median error {1e3 * figures['median_position_m']:.2f} mm and {math.degrees(figures['median_rotation_rad']):.2f} deg."
+    return f"{text}, median error {_lengths(figures['median_position_m'], figures['median_rotation_rad'])}."
+
+
+def _lengths(position_m: float, rotation_rad: float) -> str:
+    return f"{1e3 * position_m:.2f} mm and {math.degrees(rotation_rad):.2f} deg"

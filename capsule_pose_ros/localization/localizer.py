@@ -32,7 +32,7 @@ class Localizer:
         try:
             self.solver = _open_solver(model, camera)
         except (KeyError, TypeError) as error:
-            raise InputError(f"The model's settings in model.json do not fit its method ({error}). {REMEDY}") from error
+            raise InputError(f"The settings in model.json do not fit its method ({error}). {REMEDY}") from error
         self.reset()
 
     def reset(self) -> None:
@@ -63,7 +63,7 @@ class Localizer:
         camera = self.camera
         if image_bgr.shape != (camera.height, camera.width, 3) or image_bgr.dtype != np.uint8:
             raise InputError(
-                f"The image is {image_bgr.dtype} of shape {image_bgr.shape}, but the calibration is for 8-bit colour at "
+                f"The image is {image_bgr.dtype} of shape {image_bgr.shape}, but the calibration is for uint8 BGR at "
                 f"{camera.width}x{camera.height}. Calibrate the camera at the size that it delivers."
             )
 

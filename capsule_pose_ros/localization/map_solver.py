@@ -8,7 +8,15 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.estimate import Fix, Reason
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model import Model
-from capsule_pose_ros.localization.alignment import FROM_AFAR, FROM_NEARBY, Aligner, Alignment, Stage
+from capsule_pose_ros.localization.alignment import (
+    FROM_AFAR,
+    FROM_CLOSE,
+    FROM_NEARBY,
+    SETTLED_SUPPORT,
+    Aligner,
+    Alignment,
+    Stage,
+)
 from capsule_pose_ros.localization.label_field import LabelField
 from capsule_pose_ros.localization.patches import Patches
 from capsule_pose_ros.localization.recognition import Recognizer
@@ -22,6 +30,8 @@ ROLLS_RAD = (0.0, np.pi / 2, np.pi)
 MAX_FAILURES = 2
 # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
 SAME_PLACE = 0.2
+# A guess this close is off by about a pixel.
+SMOOTH_MISS = 0.008
 # Of two places that both match, one wins only with this many times the support.
 CLEAR_LEAD = 1.4
 # A wall that has just moved is still soft, even where one frame shows little of it. The next frame assumes this
@@ -49,7 +59,7 @@ class MapSolver:
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Patches(*(model.arrays[name] for name in Patches._fields)), view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
-        self._unchecked_frames, self._displacement_m = 0, 0.0
+        self._forget()
         # The first call of each kernel loads or compiles it. No live frame should wait for that.
         detail = extract_detail(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8)))
         self.recognizer.recognize(detail)
@@ -57,9 +67,9 @@ class MapSolver:
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:
-            self._unchecked_frames, self._displacement_m = 0, 0.0
+            self._forget()
         detail = extract_detail(self.rectify(image_bgr))
-        tracked = self._align(detail, guess.inverse(), FROM_NEARBY) if guess else None
+        tracked = self._track(detail, guess.inverse()) if guess else None
         alignment = self._cross_check(detail, tracked) if tracked else self._relocalize(detail)
         if isinstance(alignment, Reason):
             return alignment
@@ -69,6 +79,17 @@ class MapSolver:
         covariance = self._settings.variance_scale * (alignment.covariance + self._label_covariance)
         deformed = self.aligner.is_soft(alignment.displacement_m)
         return Fix(world_T_camera, world_T_camera.rotate_covariance(covariance), alignment.points_m, deformed)
+
+    def _forget(self) -> None:
+        self._unchecked_frames, self._displacement_m, self._is_smooth = 0, 0.0, False
+
+    def _track(self, detail: np.ndarray, guess: Pose) -> Alignment | None:
+        """While the guesses are good, as they are at a high frame rate, the coarse stages are skipped."""
+        tracked = self._align(detail, guess, FROM_CLOSE) if self._is_smooth else None
+        if not tracked or tracked.support < SETTLED_SUPPORT:
+            tracked = self._align(detail, guess, FROM_NEARBY)
+        self._is_smooth = tracked is not None and self._same_place(guess, tracked.camera_T_world, SMOOTH_MISS)
+        return tracked
 
     def _align(self, detail: np.ndarray, start: Pose, stages: tuple[Stage, ...]) -> Alignment | None:
         return self.aligner.align(detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m)
@@ -103,7 +124,7 @@ class MapSolver:
         )
         return Reason.AMBIGUOUS if look_alike else best
 
-    def _same_place(self, a_T_world: Pose, b_T_world: Pose) -> bool:
+    def _same_place(self, a_T_world: Pose, b_T_world: Pose, reach: float = SAME_PLACE) -> bool:
         a_T_b = a_T_world @ b_T_world.inverse()
-        close = np.linalg.norm(a_T_b.position_m) < SAME_PLACE * self._settings.depth_m
-        return bool(close and np.trace(a_T_b.rotation) > 1 + 2 * np.cos(SAME_PLACE))
+        close = np.linalg.norm(a_T_b.position_m) < reach * self._settings.depth_m
+        return bool(close and np.trace(a_T_b.rotation) > 1 + 2 * np.cos(reach))

@@ -120,7 +120,7 @@ def sample(detail: np.ndarray, level: int, u: float, v: float, side: int, s: Scr
         weight = f32((a > f32(MASKED)) & (b > f32(MASKED)) & (c > f32(MASKED)) & (d > f32(MASKED)))
         values[k], weights[k] = weight * (upper + weights[k] * (lower - upper)), weight
         visible += weight
-    return visible
+    return float(visible)
 
 
 @kernel
@@ -158,7 +158,7 @@ def _search(radius: int, s: Scratch) -> tuple[float, float]:
                 value = values[start + k]
                 product += value * padded[k]
                 energy += value * value * support[k]
-            score = product * abs(product) / energy
+            score = float(product * abs(product) / energy)
             if score > best:
                 best, best_u, best_v = score, u - radius, v - radius
     return float(best_u), float(best_v)
@@ -189,4 +189,5 @@ def _align(s: Scratch) -> tuple[float, float, float, float, float, float]:
     damping = 1 / max(1.0, np.hypot(du, dv))
     variance = TEXELS_PER_SAMPLE * energy * (1 / correlation**2 - 1) / n / determinant
     floor = FLOOR_TEXELS**2
-    return correlation, du * damping, dv * damping, variance * hvv + floor, -variance * huv, variance * huu + floor
+    du, dv = du * damping, dv * damping
+    return correlation, float(du), float(dv), variance * hvv + floor, -variance * huv, variance * huu + floor

@@ -41,8 +41,8 @@ def extract_detail(view_bgr: np.ndarray) -> np.ndarray:
     """
     height, width = view_bgr.shape[:2]
     usable = cv2.erode(_usable_pixels(view_bgr), MASK_MARGIN)
-    weights = [usable.astype(np.float32)]
-    sums = [cv2.LUT(cv2.cvtColor(view_bgr, cv2.COLOR_BGR2GRAY), LOG_BRIGHTNESS) * weights[0]]
+    weights: list[np.ndarray] = [usable.astype(np.float32)]
+    sums: list[np.ndarray] = [cv2.LUT(cv2.cvtColor(view_bgr, cv2.COLOR_BGR2GRAY), LOG_BRIGHTNESS) * weights[0]]
     for _ in range(LEVELS + 1):
         sums.append(cv2.pyrDown(sums[-1]))
         weights.append(cv2.pyrDown(weights[-1]))
@@ -89,7 +89,7 @@ def _subtract_light(sums: np.ndarray, weights: np.ndarray, light: np.ndarray, ou
         for x in range(width):
             contrast += abs(sums[y, x] - weights[y, x] * light[y, x])
             area += weights[y, x]
-    knee = np.float32(max(KNEE_CONTRASTS * contrast / area, MIN_KNEE))
+    knee = np.float32(max(float(KNEE_CONTRASTS * contrast / area), MIN_KNEE))
     for y in range(1, height - 1):
         for x in range(width):
             weight = weights[y, x]

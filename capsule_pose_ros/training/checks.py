@@ -23,13 +23,17 @@ CORNERS = 60
 RAYS = 12
 # A sample follows corners until they have moved this far, or for this many frames.
 TRAVEL_PX = 15.0
-MAX_SAMPLE_FRAMES = 12
+MAX_SAMPLE_FRAMES = 25
 MAX_DELAY_S = 1.0
 # Another reading of the poses counts when it leaves no more than this share of the misfit.
 MISTAKE_SHARE = 0.5
-DELAY_SHARE = 0.85
-# Poses that leave this share of the images' motion unexplained belong to something else.
+SHORT_DELAY_SHARE = 0.85
+SHORT_DELAY_S = 0.05
+# A smaller misfit is the noise of tracking.
+MIN_MISTAKE_RAD = np.radians(0.2)
+# Poses that leave this share of the images' motion unexplained, and more than this angle, belong to something else.
 MAX_UNEXPLAINED_SHARE = 0.3
+MAX_UNEXPLAINED_RAD = np.radians(1.0)
 # A view counts as revisited by one this many frames away or more, and this close in radians and shares of the depth.
 REVISIT_FRAMES = 60
 REVISIT_DISTANCE = 0.8
@@ -42,12 +46,12 @@ class ImageMotion:
     stamps_ns: np.ndarray
     rays: np.ndarray
 
-    def misfit_rad(self, truth: Trajectory, delay_ns: int = 0) -> float:
-        """How far the corners land from where the poses allow them to, at any positive depth."""
+    def misfits_rad(self, truth: Trajectory, delay_ns: int = 0) -> np.ndarray:
+        """How far each pair's corners land from where the poses allow, at any positive depth; NaN without poses."""
         poses, covered = truth.interpolate(self.stamps_ns.ravel() - delay_ns)
-        whole = covered.reshape(-1, 2).all(axis=1)
-        if whole.sum() < max(MIN_SAMPLES, len(whole) / 4):
-            return np.inf
+        whole, misfits_rad = covered.reshape(-1, 2).all(axis=1), np.full(len(self.rays), np.nan)
+        if not whole.any():
+            return misfits_rad
         poses = poses.select(np.repeat(whole, 2)[covered])
         rays = self.rays[whole] @ poses.rotations.as_matrix().reshape(-1, 2, 3, 3).swapaxes(2, 3)
         before, shift = rays[:, 0], rays[:, 1] - rays[:, 0]
@@ -56,29 +60,42 @@ class ImageMotion:
         drift /= np.linalg.norm(drift, axis=2, keepdims=True) + 1e-15
         shift -= (shift * drift).sum(axis=2, keepdims=True).clip(min=0) * drift
         shift -= (shift * before).sum(axis=2, keepdims=True) * before
-        return float(np.exp(np.log(np.median(np.linalg.norm(shift, axis=2), axis=1) + 1e-4).mean()))
+        misfits_rad[whole] = np.median(np.linalg.norm(shift, axis=2), axis=1) + 1e-4
+        return misfits_rad
 
 
 def check_run(run: Run) -> int:
     """Refuses poses that do not fit the images, naming the mistake. Returns how late the frames' stamps are, in ns."""
     truth, motion = trusted_truth(run), _image_motion(run)
-    if len(motion.rays) < MIN_SAMPLES or not np.isfinite(given := motion.misfit_rad(truth)):
+    if len(motion.rays) < MIN_SAMPLES or np.isfinite(given := motion.misfits_rad(truth)).sum() < MIN_SAMPLES:
         return 0
+
+    def left_share(reading: Trajectory, delay_ns: int = 0) -> float:
+        """Of the misfit, on the samples that both readings cover."""
+        ratios = motion.misfits_rad(reading, delay_ns) / given
+        ratios = ratios[np.isfinite(ratios)]
+        return float(np.exp(np.log(ratios).mean())) if len(ratios) > np.isfinite(given).sum() / 2 else np.inf
+
     delay_ns = 0
     for reach_s, step_s in ((MAX_DELAY_S, 0.02), (0.02, 0.001)):
         delays_ns = delay_ns + (np.arange(-reach_s, reach_s + step_s / 2, step_s) * 1e9).round().astype(int)
-        delay_ns = int(min(delays_ns, key=lambda delay: motion.misfit_rad(truth, delay)))
-    delayed = motion.misfit_rad(truth, delay_ns)
-    mistaken, mistake = min((motion.misfit_rad(reading), text) for reading, text in _misreadings(truth))
+        delay_ns = int(min(delays_ns, key=lambda delay: left_share(truth, delay)))
+    delayed = left_share(truth, delay_ns)
+    left_rad, travel_rad = (
+        delayed * np.nanmedian(given),
+        np.median(np.linalg.norm(np.diff(motion.rays, axis=1), axis=3)),
+    )
+    mistaken, mistake = min((left_share(reading), text) for reading, text in _misreadings(truth))
     path = run.folder / "groundtruth.txt"
-    if mistaken < MISTAKE_SHARE * delayed:
+    if mistaken < MISTAKE_SHARE * delayed and left_rad > MIN_MISTAKE_RAD:
         raise InputError(f"{path}: {mistake}")
-    if delayed > MAX_UNEXPLAINED_SHARE * np.median(np.linalg.norm(np.diff(motion.rays, axis=1), axis=3)):
+    if left_rad > max(MAX_UNEXPLAINED_SHARE * travel_rad, MAX_UNEXPLAINED_RAD):
         raise InputError(
-            f"{path}: the poses do not explain how the images move. They may be a marker's and not the camera's, or have "
+            f"{path}: the poses do not explain how the images move. They may be a marker's, not the camera's, or have "
             f"a time offset of over {MAX_DELAY_S:.0f} s. Run `capsule-pose calibrate rig`, and import with its result."
         )
-    return delay_ns if delayed < DELAY_SHARE * given else 0
+    # In steady motion any delay fits about as well, and a long one would do much harm.
+    return delay_ns if delayed < (SHORT_DELAY_SHARE if abs(delay_ns) < SHORT_DELAY_S * 1e9 else MISTAKE_SHARE) else 0
 
 
 def revisited_share(frames: PosedFrames, depth_m: float) -> float:

@@ -61,13 +61,11 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
         truth, covered = trusted_truth(run).interpolate(run.stamps_ns - (delays_ns[number] if delays_ns else 0))
         if not covered.any():
             raise InputError(
-                f"{run.folder}: no frame lies within the time span of groundtruth.txt. Put both on one clock, in seconds."
+                f"{run.folder}: no frame lies within the span of groundtruth.txt. Put both on one clock, in seconds."
             )
         rows = np.flatnonzero(covered)
         columns.append((np.full(len(rows), number), rows, run.stamps_ns[rows], truth.positions_m, truth.quats_xyzw))
     run_numbers, frame_numbers, *poses = map(np.concatenate, zip(*columns, strict=True))
     if len(run_numbers) < MIN_FRAMES:
-        raise InputError(
-            f"{runs[0].folder}: only {len(run_numbers)} frames have a pose; training needs {MIN_FRAMES}. Record for longer."
-        )
+        raise InputError(f"{runs[0].folder}: only {len(run_numbers)} frames have a pose. Record {MIN_FRAMES} or more.")
     return PosedFrames(runs, run_numbers, frame_numbers, Trajectory(*poses))

@@ -79,7 +79,9 @@ def _localize(
     estimates: list[Estimate] = []
     for number in np.unique(held.run_numbers):
         localizer = Localizer(model, held.runs[number].camera, tolerances, single_frame)
-        estimates += [localizer.localize(held.frame(row)) for row in np.flatnonzero(held.run_numbers == number)]
+        estimates += [
+            localizer.localize(held.frame(row)) for row in np.flatnonzero(held.run_numbers == number).tolist()
+        ]
     fixes = [estimate.fix for estimate in estimates if estimate.fix]
     truth = held.truth.select(np.array([estimate.fix is not None for estimate in estimates]))
     errors = error_vectors(Trajectory.from_poses(truth.stamps_ns, (fix.world_T_camera for fix in fixes)), truth)
