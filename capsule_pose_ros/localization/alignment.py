@@ -38,10 +38,12 @@ AGREEING_CHI2 = 20.0
 # What a frame must show before its pose is believed. Mirrored and foreign views stay under half this support.
 MIN_AGREEING = 36
 MIN_SUPPORT = 0.3
-# Between these, an alignment may be on its way to the right pose, and gets more tries.
+# Between these, an alignment may be on its way to the right pose, and gets more passes while its support grows.
 HOPELESS_SUPPORT = 0.1
 SETTLED_SUPPORT = 0.5
-SETTLING_TRIES = 2
+MAX_PASSES = 3
+MIN_PROGRESS = 1.1
+# Below a settled support, the covariance grows with this power of the shortfall.
 DOUBT_POWER = 4
 # A wall that is displaced by more than this share of the depth counts as soft.
 SOFT_SHARE = 0.002
@@ -52,7 +54,7 @@ class Alignment:
     """`covariance` is that of a pose step (see `resection`), and `points_m` are the patches that agree with the pose.
 
     `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0.
-    `displacement_m` is how far the wall seems to have moved.
+    `displacement_m` is how far the wall seems to have moved. Another pass would not change one that is `settled`.
     """
 
     camera_T_world: Pose
@@ -60,6 +62,7 @@ class Alignment:
     points_m: np.ndarray
     support: float
     displacement_m: float
+    settled: bool
 
 
 class Aligner:
@@ -67,23 +70,25 @@ class Aligner:
         self._patches, self._matrix, self._depth_m = patches, view.matrix, depth_m
         self._strides = STRIDE * np.repeat([depth_m, 1.0], 3)
         self._index = PatchIndex(patches, view)
+        self.passes_run = 0
 
     def align(
-        self, detail: np.ndarray, camera_T_world: Pose, stages: tuple[Stage, ...], displacement_m: float = 0.0
+        self,
+        detail: np.ndarray,
+        camera_T_world: Pose,
+        stages: tuple[Stage, ...],
+        displacement_m: float = 0.0,
+        passes: int = MAX_PASSES,
     ) -> Alignment | None:
         """None unless the frame bears the result out. The wall is known to move by `displacement_m` or more."""
         if self.is_soft(displacement_m):
             stages = (*stages[:-1], LOOSE)
-        result = self._run(stages, detail, camera_T_world, displacement_m)
-        for _ in range(SETTLING_TRIES):
-            if result is None or result.support < HOPELESS_SUPPORT:
-                return None
-            if result.support > SETTLED_SUPPORT and (stages[-1] is LOOSE or not self.is_soft(result.displacement_m)):
+        result, to_beat = self._run(stages, detail, camera_T_world, displacement_m), HOPELESS_SUPPORT
+        for _ in range(passes - 1):
+            if result is None or result.settled or result.support < to_beat:
                 break
-            before, stages = result, (MIDDLE, LOOSE)
-            result = self._run(stages, detail, result.camera_T_world, displacement_m)
-            if result and result.support < 1.1 * before.support:
-                break
+            to_beat = MIN_PROGRESS * result.support
+            result = self._run((MIDDLE, LOOSE), detail, result.camera_T_world, displacement_m)
         return result if result and len(result.points_m) >= MIN_AGREEING and result.support >= MIN_SUPPORT else None
 
     def warm_up(self, detail: np.ndarray) -> None:
@@ -99,6 +104,7 @@ class Aligner:
     def _run(
         self, stages: tuple[Stage, ...], detail: np.ndarray, start: Pose, displacement_m: float
     ) -> Alignment | None:
+        self.passes_run += 1
         pose = start.matrix
         nearby = self._index.nearby(pose, MARGIN_PX)
         for stage in stages:
@@ -116,4 +122,7 @@ class Aligner:
         support = float(np.square(matches[:, CORRELATION]) @ agreeing / tries)
         # The fit knows only the matches that were found. Where many were not, it may have bent to a wrong few.
         doubt = max(SETTLED_SUPPORT / max(support, HOPELESS_SUPPORT), 1.0) ** DOUBT_POWER
-        return Alignment(Pose.from_matrix(pose), doubt * fit.covariance, points_m[agreeing], support, fit.size_m)
+        settled = support > SETTLED_SUPPORT and (stage is LOOSE or not self.is_soft(fit.size_m))
+        return Alignment(
+            Pose.from_matrix(pose), doubt * fit.covariance, points_m[agreeing], support, fit.size_m, settled
+        )

@@ -12,7 +12,7 @@ from capsule_pose_ros.localization.alignment import (
     FROM_AFAR,
     FROM_CLOSE,
     FROM_NEARBY,
-    SETTLED_SUPPORT,
+    MAX_PASSES,
     Aligner,
     Alignment,
     Stage,
@@ -26,8 +26,10 @@ from capsule_pose_ros.localization.view import Rectifier, working_view
 CROSS_CHECK_FRAMES = 20
 # The network sees the frame at each of these turns until it finds a place.
 ROLLS_RAD = (0.0, np.pi / 2, np.pi)
-# No further turn is tried after this many alignments have failed, which bounds the cost of a lost frame.
-MAX_FAILURES = 2
+# These bound the cost of a frame: after so many passes of alignment, no further turn is tried, and each place that
+# is still to be checked gets just one.
+TURNING_PASSES = 2
+FRAME_PASSES = 4
 # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
 SAME_PLACE = 0.2
 # A guess this close is off by about a pixel.
@@ -68,7 +70,7 @@ class MapSolver:
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:
             self._forget()
-        detail = extract_detail(self.rectify(image_bgr))
+        detail, self.aligner.passes_run = extract_detail(self.rectify(image_bgr)), 0
         tracked = self._track(detail, guess.inverse()) if guess else None
         alignment = self._cross_check(detail, tracked) if tracked else self._relocalize(detail)
         if isinstance(alignment, Reason):
@@ -85,14 +87,17 @@ class MapSolver:
 
     def _track(self, detail: np.ndarray, guess: Pose) -> Alignment | None:
         """While the guesses are good, as they are at a high frame rate, the coarse stages are skipped."""
-        tracked = self._align(detail, guess, FROM_CLOSE) if self._is_smooth else None
-        if not tracked or tracked.support < SETTLED_SUPPORT:
+        tracked = self._align(detail, guess, FROM_CLOSE, 1) if self._is_smooth else None
+        if not (tracked and tracked.settled):
             tracked = self._align(detail, guess, FROM_NEARBY)
         self._is_smooth = tracked is not None and self._same_place(guess, tracked.camera_T_world, SMOOTH_MISS)
         return tracked
 
-    def _align(self, detail: np.ndarray, start: Pose, stages: tuple[Stage, ...]) -> Alignment | None:
-        return self.aligner.align(detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m)
+    def _align(
+        self, detail: np.ndarray, start: Pose, stages: tuple[Stage, ...], passes: int = MAX_PASSES
+    ) -> Alignment | None:
+        passes = min(passes, FRAME_PASSES - self.aligner.passes_run)
+        return self.aligner.align(detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m, passes)
 
     def _cross_check(self, detail: np.ndarray, tracked: Alignment) -> Alignment:
         """Now and then, lets the network propose another place, in case the track has locked on to a look-alike."""
@@ -106,14 +111,12 @@ class MapSolver:
 
     def _relocalize(self, detail: np.ndarray) -> Alignment | Reason:
         found: list[Alignment] = []
-        failures = 0
         for roll_rad in ROLLS_RAD:
             for start in self.recognizer.recognize(detail, roll_rad):
                 if not (found and self._same_place(start, found[0].camera_T_world)):
                     alignment = self._align(detail, start, FROM_AFAR)
                     found += [alignment] if alignment else []
-                    failures += alignment is None
-            if found or failures >= MAX_FAILURES:
+            if found or self.aligner.passes_run >= TURNING_PASSES:
                 break
         if not found:
             return Reason.UNFAMILIAR

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF
 from capsule_pose_ros.localization.label_field import LabelField, bump_heights, pose_features
 from capsule_pose_ros.mapping.bundle import PINNING_SIGHTINGS, label_misses, robust_sigmas
 from capsule_pose_ros.mapping.footage import Footage
@@ -33,7 +34,9 @@ def fit_label_field(footage: Footage, survey: Survey) -> tuple[LabelField, np.nd
         steps = inverse @ misses
         # Kernel ridge regression gives each fold's held-out miss in closed form.
         folds = np.array_split(np.arange(len(rows)), FOLDS)
-        remaining = robust_sigmas(np.vstack([np.linalg.solve(inverse[np.ix_(f, f)], steps[f]) for f in folds]))
-        if (share := float(np.mean(remaining / sigmas))) < best_share:
-            best, best_share = (LabelField(scales, features * scales, steps), remaining), share
+        remaining = np.vstack([np.linalg.solve(inverse[np.ix_(f, f)], steps[f]) for f in folds])
+        if (share := float(np.mean(robust_sigmas(remaining) / sigmas))) < best_share:
+            # What remains lies mostly along one axis, and is far larger in some stretches than in others.
+            worst = np.quantile(np.linalg.norm(remaining.reshape(-1, 2, 3), axis=2), 0.95, axis=0) / SIGMAS_95_3DOF
+            best, best_share = (LabelField(scales, features * scales, steps), worst), share
     return best
