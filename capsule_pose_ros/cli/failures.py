@@ -1,5 +1,6 @@
 """Turns bad input and missing libraries into one message and an exit status."""
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -24,6 +25,10 @@ REMEDIES = {
 def exit_status(program: str, action: Callable[[], int | None]) -> int:
     try:
         return action() or 0
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (InputError, OSError) as error:
         message = str(error)
     except ModuleNotFoundError as error:
