@@ -27,8 +27,7 @@ MIDDLE = Stage((0, 40, 60), 3, np.array([3.0, 2.0, 1.0, 0.5]))
 FINE = Stage((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
 # For a wall that has moved, or a pose that has not settled: it looks farther, and does not cling to one part.
 LOOSE = Stage((26, 30, 48), 3, np.array([3.0, 2.0, 1.5, 1.0]))
-# In smooth motion one sparse stage will do; if it does not settle, the others still run.
-FROM_CLOSE = (Stage((32, 40, 80), 1, np.array([1.0, 0.4, 0.0])),)
+FROM_CLOSE = (FINE,)
 FROM_NEARBY = (COARSE, MIDDLE, FINE)
 FROM_AFAR = (WIDE, COARSE, MIDDLE, FINE)
 MARGIN_PX = 16.0

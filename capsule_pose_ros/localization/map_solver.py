@@ -32,8 +32,8 @@ TURNING_PASSES = 2
 FRAME_PASSES = 4
 # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
 SAME_PLACE = 0.2
-# A guess this close is off by about two pixels.
-SMOOTH_MISS = 0.016
+# A guess this close is off by about a pixel.
+SMOOTH_MISS = 0.008
 # Of two places that both match, one wins only with this many times the support.
 CLEAR_LEAD = 1.4
 # A wall that has just moved is still soft, even where one frame shows little of it. The next frame assumes this
