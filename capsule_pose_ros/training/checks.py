@@ -27,7 +27,7 @@ MAX_SAMPLE_FRAMES = 25
 MAX_DELAY_S = 1.0
 # Another reading of the poses counts when it leaves no more than this share of the misfit.
 MISTAKE_SHARE = 0.5
-SHORT_DELAY_SHARE = 0.85
+SHORT_DELAY_SHARE = 0.92
 SHORT_DELAY_S = 0.05
 # A smaller misfit is the noise of tracking.
 MIN_MISTAKE_RAD = np.radians(0.2)
