@@ -53,7 +53,7 @@ class Rectifier:
     def __call__(self, image: np.ndarray) -> np.ndarray:
         for size in self._sizes:
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        return cv2.remap(image, *self._maps, cv2.INTER_LINEAR)
+        return cv2.remap(image, self._maps[0], self._maps[1], cv2.INTER_LINEAR)
 
 
 def _sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
