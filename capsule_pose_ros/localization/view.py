@@ -47,13 +47,12 @@ class Rectifier:
             self._sizes.append((camera.width, camera.height))
         rays = pixel_rays(view, pixel_grid(view.width, view.height))
         self.valid = _sees(camera, rays)
-        sources_px = np.where(self.valid[..., None], camera.project(rays), -8.0).astype(np.float32)
-        self._maps = cv2.convertMaps(sources_px, None, cv2.CV_16SC2)  # type: ignore[call-overload]
+        self._map = np.where(self.valid[..., None], camera.project(rays), -8.0).astype(np.float32)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         for size in self._sizes:
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        return cv2.remap(image, self._maps[0], self._maps[1], cv2.INTER_LINEAR)
+        return cv2.remap(image, self._map, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
 
 
 def _sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
