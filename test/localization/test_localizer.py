@@ -30,7 +30,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def capsule():
-    return SimulatedCapsule(seed=500)
+    return SimulatedCapsule(seed=503)
 
 
 @pytest.fixture(scope="module")
