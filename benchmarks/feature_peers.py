@@ -17,11 +17,11 @@ from capsule_pose_ros.core.estimate import Fix, Reason
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.texture import extract_detail
-from capsule_pose_ros.localization.view import Rectifier, pixel_rays, working_view
+from capsule_pose_ros.localization.view import Rectifier, pixel_rays, poselib_camera, working_view
+from capsule_pose_ros.mapping.corners import trackable
 from capsule_pose_ros.mapping.footage import Footage
-from capsule_pose_ros.mapping.relief import MIN_ANCHORS, local_planes
+from capsule_pose_ros.mapping.relief import MIN_ANCHORS, local_planes, on_planes
 from capsule_pose_ros.mapping.survey import Survey, first_survey
-from capsule_pose_ros.mapping.tracks import trackable
 from capsule_pose_ros.training.frames import read_posed_frames
 from capsule_pose_ros.training.selection import choose_frames, load_footage
 
@@ -100,7 +100,7 @@ def describe(footage: Footage, survey: Survey, kind: Features, shared_s: float) 
         pixels, descriptors = kind.extract(footage.details[frame])
         near = np.linalg.norm(pixels[:, None] - view.project(anchors_m), axis=2).min(axis=1) < MAX_ANCHOR_PX
         rays = pixel_rays(view, pixels[near])
-        points_m = rays / (local_planes(anchors_m, rays) * rays).sum(axis=1, keepdims=True)
+        points_m = on_planes(local_planes(anchors_m, rays), rays)
         rows.append((descriptors[near], camera_T_world.inverse().apply(points_m), np.full(len(rays), frame)))
     descriptors, points_m, keyframes = map(np.concatenate, zip(*rows, strict=True))
     seconds = np.array(shared_s + time.monotonic() - start_s)
@@ -127,13 +127,7 @@ class FeatureSolver:
             return Reason.UNFAMILIAR
         if not self._pnp:
             return _fix(self._map.poses[np.bincount(self._map.keyframes[rows]).argmax()])
-        view = self._view
-        lens = {
-            "model": "PINHOLE",
-            "width": view.width,
-            "height": view.height,
-            "params": [view.fx, view.fy, view.cx, view.cy],
-        }
+        lens = poselib_camera(self._view)
         ransac = {"max_reproj_error": MAX_ERROR_PX, "min_iterations": 100, "max_iterations": MAX_ITERATIONS}
         pose, report = poselib.estimate_absolute_pose(
             pixels[queries], self._map.points_m[rows].astype(float), lens, ransac, {}

@@ -20,7 +20,8 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.devices.natnet_client import NatNetClient
 from capsule_pose_ros.formats.bag_writer import BagWriter
 from capsule_pose_ros.formats.camera_yaml import format_camera
-from capsule_pose_ros.formats.image import Encoding, decode_compressed, decode_image
+from capsule_pose_ros.formats.encodings import Encoding, decode_image
+from capsule_pose_ros.formats.image import decode_compressed
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.natnet_server import MocapSettings, NatNetServer
 

@@ -9,10 +9,10 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from capsule_pose_ros.ros.process import tune_process
+from capsule_pose_ros.ros.process import stay_on_this_machine, tune_process
 
 # The benchmark's own process is set up as a node's is, before NumPy and rclpy load.
-os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+stay_on_this_machine()
 tune_process()
 
 from diagnostic_msgs.msg import DiagnosticStatus
@@ -23,7 +23,8 @@ from sensor_msgs.msg import CameraInfo, Image
 from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.ros.graph import describe_graph
 from capsule_pose_ros.ros.messages import header, image_message, info_message
-from capsule_pose_ros.ros.node import LeanNode, opened
+from capsule_pose_ros.ros.node import LeanNode
+from capsule_pose_ros.ros.spinning import opened
 from capsule_pose_ros.ros.supervisor import Supervisor
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 

@@ -20,10 +20,10 @@ import numpy as np
 from capsule_pose_ros.core.metrics import pose_errors
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.formats.atomic import refuse_existing
+from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.formats.messages import frame_from_message, pose_from_message, stamp_ns
 from capsule_pose_ros.formats.rig import read_rig
-from capsule_pose_ros.ros.process import tune_process
+from capsule_pose_ros.ros.process import stay_on_this_machine, tune_process
 from capsule_pose_ros.simulation import rig as secrets
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.motion import CameraPath
@@ -165,13 +165,12 @@ def main() -> int:
     )
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    refuse_existing(options.out)
+    check_output(options.out)
     options.out.mkdir(parents=True, exist_ok=True)
     # The stand-in must stay off a lab's network, and must not pick up the calibration of its real camera.
-    os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_HOME=str(options.out.resolve() / "ros"))
+    os.environ["ROS_HOME"] = str(options.out.resolve() / "ros")
     os.environ["ROS_DOMAIN_ID"] = str(1 + os.getpid() % 101)
-    os.environ.pop("ROS_STATIC_PEERS", None)
-    os.environ.pop("ROS_DISCOVERY_SERVER", None)
+    stay_on_this_machine()
 
     figures = {name: round(float(value), 3) for name, value in run_day(options).items()}
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))

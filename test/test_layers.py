@@ -14,15 +14,17 @@ PACKAGE = Path(capsule_pose_ros.__file__).parent
 LAYERS = [
     {"cli"},
     {"ros"},
-    {"training", "evaluation"},
-    {"mapping", "calibration", "simulation"},
+    {"training"},
+    {"evaluation"},
+    {"calibration", "simulation"},
+    {"mapping"},
     {"localization"},
     {"devices"},
     {"formats"},
     {"core"},
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
-HOMES = {"rclpy": {"ros"}, "torch": {"training"}, "matplotlib": {"training", "evaluation"}}
+HOMES = {"rclpy": {"ros"}, "torch": {"training"}, "matplotlib": {"evaluation"}}
 
 
 def imports_of(package):

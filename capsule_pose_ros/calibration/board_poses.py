@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.formats.board import corners
+from capsule_pose_ros.localization.view import unproject
 
 CORNERS = corners()
 NUDGE = 1e-6
@@ -55,8 +56,6 @@ def _place(rotations: Rotation, positions: np.ndarray) -> np.ndarray:
 
 
 def _first_guess(camera: CameraModel, corners_px: np.ndarray) -> tuple[Rotation, np.ndarray]:
-    undistort = cv2.fisheye.undistortPoints if camera.distortion_model == "equidistant" else cv2.undistortPoints
-    rays = undistort(corners_px.reshape(-1, 1, 2), camera.matrix, np.array(camera.distortion))
-    views = rays.reshape(corners_px.shape)
+    views = unproject(camera, corners_px)
     poses = np.array([cv2.solvePnP(CORNERS, view, np.eye(3), np.zeros(4))[1:] for view in views]).reshape(-1, 2, 3)
     return Rotation.from_rotvec(poses[:, 0]), poses[:, 1]

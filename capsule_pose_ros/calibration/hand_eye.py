@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.calibration.time_offset import find_time_offset
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 
@@ -31,15 +32,15 @@ REMEDY = "Tilt and roll the camera by about 30 degrees about each axis, and move
 
 
 @dataclass(frozen=True, eq=False)
-class Mounting:
+class Solution:
     marker_T_camera: Pose
     mocap_T_board: Pose
     latency_ns: int
     square_m: float
 
-    def moved(self, step: np.ndarray) -> Mounting:
+    def moved(self, step: np.ndarray) -> Solution:
         """`step` holds a shift and a turn for each pose, in its own frame, then seconds and metres."""
-        return Mounting(
+        return Solution(
             self.marker_T_camera @ Pose.from_rotvec(step[:3], step[3:6]),
             self.mocap_T_board @ Pose.from_rotvec(step[6:9], step[9:12]),
             self.latency_ns + round(step[12] * 1e9),
@@ -54,7 +55,7 @@ class HandEye:
     `uncertainty` is two standard deviations of the marker offset's position and rotation, and of the latency.
     """
 
-    mounting: Mounting
+    solution: Solution
     views: int
     held_out: np.ndarray
     uncertainty: np.ndarray
@@ -71,24 +72,24 @@ def solve_hand_eye(boards: Trajectory, marker: Trajectory, max_offset_s: float |
     boards = boards.select(np.flatnonzero(tracked.all(axis=1)))
     _check_views(boards)
 
-    mounting, covariance = _fit(_first_guess(boards, marker, latency_ns), boards, marker)
+    solution, covariance = _fit(_first_guess(boards, marker, latency_ns), boards, marker)
     folds = np.arange(len(boards)) * FOLDS // len(boards)
-    trials = [_fit(mounting, boards.select(folds != fold), marker)[0] for fold in range(FOLDS)]
+    trials = [_fit(solution, boards.select(folds != fold), marker)[0] for fold in range(FOLDS)]
     errors = np.vstack([_errors(trial, boards.select(folds == fold), marker)[0] for fold, trial in enumerate(trials)])
-    held_out = np.median(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), axis=0)
+    held_out = np.median(lengths(errors), axis=0)
     if not (held_out <= MAX_RESIDUAL).all():
         raise InputError(
             f"On held-out frames, board and mocap disagree by {held_out[0] * 1e3:.1f} mm and "
             f"{np.degrees(held_out[1]):.1f} degrees. Check that the board stood still, that the markers are fixed "
             "rigidly to the camera, and that the calibration is this camera's."
         )
-    uncertainty = _uncertainty(mounting, trials, covariance)
+    uncertainty = _uncertainty(solution, trials, covariance)
     if not (uncertainty <= MAX_UNCERTAINTY).all():
         raise InputError(
             f"The motion leaves the marker offset uncertain by {uncertainty[0] * 1e3:.1f} mm and "
             f"{np.degrees(uncertainty[1]):.2f} degrees, and the latency by {uncertainty[2] * 1e3:.1f} ms. {REMEDY}"
         )
-    return HandEye(mounting, len(boards), held_out, uncertainty)
+    return HandEye(solution, len(boards), held_out, uncertainty)
 
 
 def _check_views(boards: Trajectory) -> None:
@@ -104,7 +105,7 @@ def _check_views(boards: Trajectory) -> None:
         raise InputError(f"The camera {motion}, which cannot determine the marker offset. {REMEDY}")
 
 
-def _first_guess(boards: Trajectory, marker: Trajectory, latency_ns: int) -> Mounting:
+def _first_guess(boards: Trajectory, marker: Trajectory, latency_ns: int) -> Solution:
     """Only the rotations: the rest enters the errors linearly, so the fit finds it from anywhere."""
     mocap_R_marker, board_R_camera = (
         marker.interpolate(boards.stamps_ns - latency_ns)[0].rotations,
@@ -119,31 +120,31 @@ def _first_guess(boards: Trajectory, marker: Trajectory, latency_ns: int) -> Mou
     marker_R_camera = Rotation.align_vectors(marker_turns, camera_turns, 1 / (1 + (alike / 0.02) ** 2))[0]
     mocap_R_board = (mocap_R_marker * marker_R_camera * boards.rotations).mean()
     marker_T_camera = Pose(marker_R_camera.as_matrix(), np.zeros(3))
-    return Mounting(marker_T_camera, Pose(mocap_R_board.as_matrix(), marker.positions_m.mean(axis=0)), latency_ns, 0.0)
+    return Solution(marker_T_camera, Pose(mocap_R_board.as_matrix(), marker.positions_m.mean(axis=0)), latency_ns, 0.0)
 
 
-def _fit(mounting: Mounting, boards: Trajectory, marker: Trajectory) -> tuple[Mounting, np.ndarray]:
+def _fit(solution: Solution, boards: Trajectory, marker: Trajectory) -> tuple[Solution, np.ndarray]:
     """Gauss-Newton, reweighted by the errors' own covariance, so no noise level has to be known."""
     whitening, weights = np.eye(6), np.ones(len(boards))
     for _ in range(STEPS):
-        errors, jacobians = _errors(mounting, boards, marker)
+        errors, jacobians = _errors(solution, boards, marker)
         design = (weights[:, None, None] * (whitening @ jacobians)).reshape(-1, 14)
         step = -np.linalg.lstsq(design, (weights[:, None] * errors @ whitening.T).ravel(), rcond=None)[0]
-        mounting, left = mounting.moved(step), errors + jacobians @ step
+        solution, left = solution.moved(step), errors + jacobians @ step
         spread = np.cov(left.T, aweights=weights**2) + 1e-14 * np.eye(6)
         whitening = np.linalg.inv(np.linalg.cholesky(spread))
         weights = 1 / np.sqrt(1 + (np.linalg.norm(left @ whitening.T, axis=1) / OUTLIER_SIGMAS) ** 4)
-    return mounting, np.linalg.inv(design.T @ design + 1e-9 * np.eye(14))
+    return solution, np.linalg.inv(design.T @ design + 1e-9 * np.eye(14))
 
 
-def _errors(mounting: Mounting, boards: Trajectory, marker: Trajectory) -> tuple[np.ndarray, np.ndarray]:
+def _errors(solution: Solution, boards: Trajectory, marker: Trajectory) -> tuple[np.ndarray, np.ndarray]:
     """The board as seen less the board as the mocap predicts it, (n, 6) on the camera's axes, and the Jacobians."""
-    before, now, after = _camera_poses(mounting, boards.stamps_ns, marker)
+    before, now, after = _camera_poses(solution, boards.stamps_ns, marker)
     camera_R_mocap = now.rotations.inv()
-    positions_m = camera_R_mocap.apply(mounting.mocap_T_board.position_m - now.positions_m)
-    camera_R_board = camera_R_mocap * Rotation.from_matrix(mounting.mocap_T_board.rotation)
+    positions_m = camera_R_mocap.apply(solution.mocap_T_board.position_m - now.positions_m)
+    camera_R_board = camera_R_mocap * Rotation.from_matrix(solution.mocap_T_board.rotation)
     errors = np.hstack(
-        [boards.positions_m * mounting.square_m - positions_m, (boards.rotations * camera_R_board.inv()).as_rotvec()]
+        [boards.positions_m * solution.square_m - positions_m, (boards.rotations * camera_R_board.inv()).as_rotvec()]
     )
 
     jacobians = np.zeros((len(boards), 6, 14))
@@ -161,25 +162,25 @@ def _errors(mounting: Mounting, boards: Trajectory, marker: Trajectory) -> tuple
     return errors, jacobians
 
 
-def _camera_poses(mounting: Mounting, stamps_ns: np.ndarray, marker: Trajectory) -> tuple[Trajectory, ...]:
+def _camera_poses(solution: Solution, stamps_ns: np.ndarray, marker: Trajectory) -> tuple[Trajectory, ...]:
     """mocap_T_camera shortly before each exposure, averaged around it, and shortly after it.
 
     Plain interpolation has the least noise halfway between two samples, and would pull the latency there.
     """
-    times_ns = stamps_ns - mounting.latency_ns + np.linspace(-SMOOTHING_NS, SMOOTHING_NS, 7, dtype=np.int64)[:, None]
+    times_ns = stamps_ns - solution.latency_ns + np.linspace(-SMOOTHING_NS, SMOOTHING_NS, 7, dtype=np.int64)[:, None]
     times_ns = times_ns.clip(marker.stamps_ns[0], marker.stamps_ns[-1])
     poses = marker.interpolate(times_ns.ravel(), max_gap_ns=np.iinfo(np.int64).max)[0]
-    poses = poses.transformed(body_T_new=mounting.marker_T_camera)
+    poses = poses.transformed(body_T_new=solution.marker_T_camera)
     positions_m, quats = poses.positions_m.reshape(7, -1, 3), poses.quats_xyzw.reshape(7, -1, 4)
     mean_quats = (quats * np.sign((quats * quats[0]).sum(axis=2, keepdims=True))).mean(axis=0)
     parts = (positions_m[0], quats[0]), (positions_m.mean(axis=0), mean_quats), (positions_m[-1], quats[-1])
     return tuple(Trajectory(stamps_ns, *part) for part in parts)
 
 
-def _uncertainty(mounting: Mounting, trials: list[Mounting], covariance: np.ndarray) -> np.ndarray:
+def _uncertainty(solution: Solution, trials: list[Solution], covariance: np.ndarray) -> np.ndarray:
     """The larger of what the fit claims and what the jackknife finds, which also sees slowly varying errors."""
     changes = [
-        (mounting.marker_T_camera.inverse() @ trial.marker_T_camera, trial.latency_ns - mounting.latency_ns)
+        (solution.marker_T_camera.inverse() @ trial.marker_T_camera, trial.latency_ns - solution.latency_ns)
         for trial in trials
     ]
     rows = np.array([[*pose.position_m, *pose.rotvec_rad, late_ns * 1e-9] for pose, late_ns in changes])

@@ -13,15 +13,17 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats import c3vd, endoslam
-from capsule_pose_ros.formats.atomic import refuse_existing
+from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.camera_yaml import read_camera
-from capsule_pose_ros.formats.image import EncodedFrame, decode_compressed, deinterlaced
-from capsule_pose_ros.formats.motive import read_motive, z_up_T_world
-from capsule_pose_ros.formats.rig import Rig, read_rig
-from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID, check_fits, check_length, is_run, write_run
+from capsule_pose_ros.formats.image import EncodedFrame, check_fits, decode_compressed
+from capsule_pose_ros.formats.interlacing import deinterlaced
+from capsule_pose_ros.formats.motive import Take
+from capsule_pose_ros.formats.rig import Rig, load_rig, read_rig
+from capsule_pose_ros.formats.run import check_length, is_run, write_run
 from capsule_pose_ros.formats.video import Video
+from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 
 _BODY_T_CAMERA = {"link": LINK_T_OPTICAL, "optical": Pose.identity()}
 
@@ -37,10 +39,7 @@ class ImportOptions:
     deinterlace: bool = False
     image_topic: str | None = None
     pose_topic: str | None = None
-    motive: Path | None = None
-    phantom_body: str | None = None
-    up_axis: str = "y"
-    units: str | None = None
+    take: Take | None = None
     offset: float | None = None
 
 
@@ -59,7 +58,7 @@ class _Content:
 
 def import_run(source: Path, out: Path, options: ImportOptions) -> str:
     """Writes the run, whole or not at all, and returns a summary for the user."""
-    refuse_existing(out)
+    check_output(out)
     content = _read(source, options)
     check_length(source, content.listed_frames)
     stamps_ns: list[int] = []
@@ -68,7 +67,7 @@ def import_run(source: Path, out: Path, options: ImportOptions) -> str:
         return int(content.truth.interpolate(np.array(stamps_ns))[1].sum()) if content.truth else 0
 
     def frames() -> Iterator[Frame | EncodedFrame]:
-        for frame in tqdm(content.frames, "Importing", content.listed_frames, False, unit="frame", disable=None):
+        for frame in tqdm(content.frames, "Importing", content.listed_frames, leave=False, unit="frame", disable=None):
             stamps_ns.append(frame.stamp_ns)
             yield _deinterlace(frame) if options.deinterlace else frame
         if content.truth is not None and not posed():
@@ -91,7 +90,7 @@ def _read(source: Path, options: ImportOptions) -> _Content:
         raise InputError(f"{source} is a run already. Use it as it is.")
     if source.is_file() and not is_bag(source):
         return _read_video(source, options)
-    if options.motive or options.offset is not None:
+    if options.take or options.offset is not None:
         raise InputError(f"--motive and --offset are for a video file, which {source} is not. Leave them out.")
     if is_bag(source):
         return _read_bag(source, options)
@@ -113,7 +112,7 @@ def _read(source: Path, options: ImportOptions) -> _Content:
 
 
 def _read_bag(path: Path, options: ImportOptions) -> _Content:
-    rig = read_rig(options.rig) if options.rig else None
+    rig = load_rig(options.rig)
     camera = read_camera(options.calibration) if options.calibration else None
     mounting = _BODY_T_CAMERA.get(options.pose_frame or "")
     bag = BagRun(path, rig, options.image_topic, options.pose_topic, options.body, camera, mounting)
@@ -137,28 +136,24 @@ def _read_video(path: Path, options: ImportOptions) -> _Content:
             yield frame
 
     content = _Content(camera, frames(), video.listed_frames, None, suffix=".jpg")
-    if not options.motive or options.pose_frame == "none":
+    if not (take := options.take) or options.pose_frame == "none":
         return content
     check_length(path, video.listed_frames)
-    rig, take = _rig(options.motive, options), options.motive
-
-    def body(name: str | None) -> Trajectory:
-        return read_motive(take, name, options.units).transformed(z_up_T_world(options.up_axis))
-
-    truth = rig.camera_trajectory(body(options.body), body(options.phantom_body) if options.phantom_body else None)
+    rig = _rig(take.path, options)
+    truth = rig.camera_trajectory(*take.bodies())
     # Imported here because it loads the compiler, which no other import needs.
     from capsule_pose_ros.calibration.video_clock import VideoClock, find_video_clock
 
     # The offset between the two files contains the camera's latency, so the rig's is not applied.
     if options.offset is None:
-        shown = tqdm(frames(), "Finding the time offset", video.listed_frames, False, unit="frame", disable=None)
+        shown = tqdm(frames(), "Finding the time offset", video.listed_frames, leave=False, unit="frame", disable=None)
         clock = find_video_clock(shown, camera, truth)
     elif abs(options.offset) < 1e9:
         clock = VideoClock(round(options.offset * 1e9))
     else:
         raise InputError(f"--offset {options.offset} is not a number of seconds. Correct it.")
     shifted = (Frame(int(clock.to_mocap(each.stamp_ns)), each.image_bgr) for each in frames())
-    notes = [f"The video starts at {clock.offset_ns / 1e9:.3f} s of {take.name}."]
+    notes = [f"The video starts at {clock.offset_ns / 1e9:.3f} s of {take.path.name}."]
     if clock.drift:
         notes.append(f"Its frame rate was wrong by {clock.drift:.2%}, which is corrected.")
     return replace(content, frames=shifted, truth=truth, world_frame_id=rig.world_frame_id, notes=notes)

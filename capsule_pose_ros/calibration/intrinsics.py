@@ -6,9 +6,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from capsule_pose_ros.calibration.board_poses import NUDGE, locate_board
-from capsule_pose_ros.calibration.sightings import Sightings
+from capsule_pose_ros.calibration.sightings import BoardSightings
 from capsule_pose_ros.core.camera import DISTORTION_LENGTHS, CameraModel
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.sampling import farthest_rows
 
 LENSES = {"pinhole": ["plumb_bob"], "fisheye": ["equidistant"], "auto": ["plumb_bob", "equidistant"]}
 # A pinhole model fits the middle of a fisheye well enough to pass, and is far off at its rim. So `auto` tries both,
@@ -40,7 +41,7 @@ class LensCalibration:
     uncertainty_px: float
 
 
-def calibrate_lens(sightings: Sightings, lens: str = "auto") -> LensCalibration:
+def calibrate_lens(sightings: BoardSightings, lens: str = "auto") -> LensCalibration:
     """Fits without the held-out views and checks on them; only then fits on all. That check decides `auto`."""
     corners_px, (width, height) = sightings.corners_px, sightings.size
     held_out = np.arange(len(corners_px)) * STRETCHES // len(corners_px) % 4 == 2
@@ -69,13 +70,7 @@ def calibrate_lens(sightings: Sightings, lens: str = "auto") -> LensCalibration:
 
 
 def _varied(corners_px: np.ndarray) -> np.ndarray:
-    """Up to MAX_VIEWS views, each as unlike the earlier ones as can be."""
-    shapes = corners_px.reshape(len(corners_px), -1)
-    distances, chosen = np.full(len(shapes), np.inf), []
-    for _ in range(min(MAX_VIEWS, len(shapes))):
-        chosen.append(distances.argmax())
-        distances = np.minimum(distances, np.linalg.norm(shapes - shapes[chosen[-1]], axis=1))
-    return corners_px[np.unique(chosen)]
+    return corners_px[farthest_rows(corners_px.reshape(len(corners_px), -1), MAX_VIEWS)]
 
 
 def _check_reach(corners_px: np.ndarray, width: int, height: int) -> None:

@@ -20,7 +20,7 @@ _CONVERGED = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 30, 0.005)
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class BoardSightings:
     """`corners_px` is (views, corners, 2), in the order of `formats.board.corners`."""
 
     stamps_ns: np.ndarray
@@ -29,7 +29,7 @@ class Sightings:
     frames_searched: int
 
 
-def sight_board(frames: Iterable[Frame], source: object = "The recording") -> Sightings:
+def sight_board(frames: Iterable[Frame], source: object = "The recording") -> BoardSightings:
     found, sizes, searched = {}, set(), 0
     for frame in frames:
         searched += 1
@@ -43,7 +43,7 @@ def sight_board(frames: Iterable[Frame], source: object = "The recording") -> Si
             f"{source} shows the board in {len(found)} of {searched} frames, and {MIN_SIGHTINGS} are needed. Film the "
             f"{SQUARES[0]}x{SQUARES[1]} board from `capsule-pose calibrate board` whole, in focus and without glare."
         )
-    return Sightings(np.array(list(found)), np.array(list(found.values())), sizes.pop(), searched)
+    return BoardSightings(np.array(list(found)), np.array(list(found.values())), sizes.pop(), searched)
 
 
 def find_corners(image_bgr: np.ndarray) -> np.ndarray | None:

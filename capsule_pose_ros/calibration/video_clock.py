@@ -3,35 +3,36 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
-import cv2
 import numpy as np
 import poselib
 from scipy.stats import siegelslopes
 
+from capsule_pose_ros.calibration.image_motion import ImageMotion, Span
 from capsule_pose_ros.calibration.time_offset import find_time_offset
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.localization.texture import MASKED, detail_level, extract_detail
-from capsule_pose_ros.localization.view import Rectifier, pixel_grid, pixel_rays, working_view
+from capsule_pose_ros.localization.texture import extract_detail
+from capsule_pose_ros.localization.view import Rectifier, poselib_camera, working_view
 
-# Frames closer in time than this have too little parallax to tell a turn from a shift.
-MIN_STEP_NS = 60_000_000
-GRID_PX = 12
 TRACK_NOISE_PX = 0.3
-MIN_TRACKS = 30
-KEPT_TRACKS = 64
-MAX_REFINING_STEPS = 1000
+# Only corners all over the view tell a turn from a shift.
+CORNERS = 400
+# With fewer corners left, a turn is not worth solving for.
+MIN_CORNERS = 20
+# Frames closer in time than this add nothing.
+MIN_STEP_NS = 60_000_000
+MAX_SPANS = 1000
+# The corners may correct what the turns gave by up to this much.
+MAX_CORRECTION_NS = 200_000_000
 # Turns alone give the offset to about 10 ms on a stretch this long.
 STRETCH_NS = 20 * 10**9
 # A smaller difference between the offsets at a video's two ends may be noise.
 MIN_DRIFT_NS = 25_000_000
 MAX_DRIFT = 0.05
-CORRECTIONS_NS = np.arange(-40, 41) * 1_000_000
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,19 @@ class VideoClock:
         return np.round(np.multiply(video_ns, 1 + self.drift)).astype(np.int64) + self.offset_ns
 
 
-@dataclass(frozen=True, eq=False)
-class _Step:
-    """Two frames: their stamps (2,), the rays (2, KEPT_TRACKS, 3) of points in both, and the turn between them."""
-
-    stamps_ns: tuple[int, int]
-    rays: np.ndarray
-    before_T_after: Pose
-
-
 def find_video_clock(frames: Iterable[Frame], camera: CameraModel, truth: Trajectory) -> VideoClock:
     """`truth` is the optical frame's pose on the mocap clock."""
-    view = working_view(camera)
-    steps = _track(frames, Rectifier(camera, view), view)
-    turns = accumulate((step.before_T_after for step in steps), Pose.__matmul__)
-    clock = fit_clock(Trajectory.from_poses((step.stamps_ns[1] for step in steps), turns), truth)
-    return _refine(clock, steps[:: 1 + len(steps) // MAX_REFINING_STEPS], truth, view.fx)
+    turns, motion = _watch(frames, camera)
+    clock = fit_clock(turns, truth)
+    # Turns say little of the time in slow motion. Where the corners land depends on the travel too.
+    motion = replace(motion, stamps_ns=clock.to_mocap(motion.stamps_ns))
+    delay_ns = motion.best_delay_ns(truth, MAX_CORRECTION_NS) if len(motion.rays) else MAX_CORRECTION_NS
+    if abs(delay_ns) >= MAX_CORRECTION_NS or not motion.is_explained(truth, delay_ns):
+        raise InputError(
+            "The poses do not explain how the images move, at the time offset at which the two turn most alike. "
+            "Check that the take, the rig and the calibration are this video's, or give the offset with --offset."
+        )
+    return replace(clock, offset_ns=clock.offset_ns - delay_ns)
 
 
 def fit_clock(turns: Trajectory, truth: Trajectory) -> VideoClock:
@@ -79,55 +77,32 @@ def fit_clock(turns: Trajectory, truth: Trajectory) -> VideoClock:
     return VideoClock(find_time_offset(stretched, truth), drift)
 
 
-def _refine(clock: VideoClock, steps: list[_Step], truth: Trajectory, focal_px: float) -> VideoClock:
-    """Picks the offset at which the tracks lie closest to the epipolar lines of the true motion."""
-    stamps_ns = clock.to_mocap(np.array([step.stamps_ns for step in steps]))
-    rays = np.array([step.rays for step in steps])
-    costs = []
-    for correction_ns in CORRECTIONS_NS:
-        poses, covered = truth.interpolate(stamps_ns.ravel() + correction_ns)
-        rotations, positions_m = np.full((covered.size, 3, 3), np.nan), np.full((covered.size, 3), np.nan)
-        rotations[covered], positions_m[covered] = poses.rotations.as_matrix(), poses.positions_m
-        world_rays = rays @ rotations.reshape(-1, 2, 3, 3).swapaxes(-1, -2)
-        normals = np.cross((positions_m[1::2] - positions_m[::2])[:, None, None], world_rays)
-        misses = (normals[:, 0] * world_rays[:, 1]).sum(axis=-1) ** 2 / ((normals**2).sum(axis=(1, 3)) + 1e-30)
-        costs.append(np.log1p(misses * (focal_px / TRACK_NOISE_PX) ** 2).mean(axis=1))
-    known = np.isfinite(costs).all(axis=0)
-    best = int(np.array(costs)[:, known].sum(axis=1).argmin())
-    # A minimum at the edge means that the poses are not quite the camera's, and then the turns know better.
-    inside = 0 < best < len(CORRECTIONS_NS) - 1
-    return replace(clock, offset_ns=clock.offset_ns + int(CORRECTIONS_NS[best])) if inside else clock
-
-
-def _track(frames: Iterable[Frame], rectify: Rectifier, view: CameraModel) -> list[_Step]:
-    grid = pixel_grid(view.width, view.height)[GRID_PX::GRID_PX, GRID_PX::GRID_PX].reshape(-1, 2).astype(np.float32)
-    steps = []
-    previous: tuple[int, np.ndarray] | None = None
+def _watch(frames: Iterable[Frame], camera: CameraModel) -> tuple[Trajectory, ImageMotion]:
+    """The camera's rotation since the start, and its corners' motion. Each span begins where the last one ended."""
+    view = working_view(camera)
+    rectify, span, first_ns, last_ns = Rectifier(camera, view), None, 0, 0
+    start_T_first = start_T_last = Pose.identity()
+    turns, spans = {}, {}
     for frame in frames:
-        if previous and frame.stamp_ns - previous[0] < MIN_STEP_NS:
+        if span is not None and frame.stamp_ns - last_ns < MIN_STEP_NS:
             continue
-        detail = detail_level(extract_detail(rectify(frame.image_bgr)), 0)
-        texture = np.where(detail == MASKED, 128, detail.astype(np.int16) + 128).astype(np.uint8)
-        if previous:
-            end, found, _ = cv2.calcOpticalFlowPyrLK(previous[1], texture, grid, grid.copy(), winSize=(15, 15))
-            back, found_back, _ = cv2.calcOpticalFlowPyrLK(texture, previous[1], end, end.copy(), winSize=(15, 15))
-            kept = np.logical_and(found, found_back).ravel() & (
-                np.linalg.norm(back - grid, axis=1) < 2 * TRACK_NOISE_PX
-            )
-            if kept.sum() >= MIN_TRACKS:
-                steps.append(_step((previous[0], frame.stamp_ns), np.stack([grid[kept], end[kept]]), view))
-        previous = frame.stamp_ns, texture
-    return steps
+        detail, last_ns = extract_detail(rectify(frame.image_bgr)), frame.stamp_ns
+        if span is not None:
+            span.extend(detail)
+            if len(span) >= MIN_CORNERS:
+                turns[last_ns] = start_T_last = start_T_first @ _turn(span.pixels, view)
+            if len(span) >= 2 * MIN_CORNERS and not span.is_complete:
+                continue
+            if (rays := span.rays(view, MIN_CORNERS)) is not None:
+                spans[first_ns, last_ns] = rays
+        span, first_ns, start_T_first = Span(detail, CORNERS), last_ns, start_T_last
+    kept = list(spans)[:: len(spans) // MAX_SPANS + 1]
+    motion = ImageMotion(np.array(kept, np.int64), np.array([spans[stamps_ns] for stamps_ns in kept]))
+    return Trajectory.from_poses(turns, turns.values()), motion
 
 
-def _step(stamps_ns: tuple[int, int], pixels: np.ndarray, view: CameraModel) -> _Step:
-    lens = {
-        "model": "SIMPLE_PINHOLE",
-        "width": view.width,
-        "height": view.height,
-        "params": [view.fx, view.cx, view.cy],
-    }
+def _turn(pixels: np.ndarray, view: CameraModel) -> Pose:
+    """first_T_last without its translation, whose scale is unknown."""
     options = {"max_epipolar_error": TRACK_NOISE_PX, "min_iterations": 30, "max_iterations": 100}
-    after_T_before, _ = poselib.estimate_relative_pose(*pixels, lens, lens, options, {})
-    spread = np.linspace(0, pixels.shape[1] - 1, KEPT_TRACKS).astype(int)
-    return _Step(stamps_ns, pixel_rays(view, pixels[:, spread]), Pose(after_T_before.R.T, np.zeros(3)))
+    last_T_first, _ = poselib.estimate_relative_pose(*pixels, *[poselib_camera(view)] * 2, options, {})
+    return Pose(last_T_first.R.T, np.zeros(3))

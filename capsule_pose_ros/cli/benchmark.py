@@ -3,10 +3,12 @@
 import argparse
 from pathlib import Path
 
+from capsule_pose_ros.cli.arguments import add_model, add_simulated_camera
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default="phantom", help="a model folder or a shipped name (default: %(default)s)")
-    parser.add_argument("--camera", default="naneye", metavar="C", help="the simulated camera (default: %(default)s)")
+    add_model(parser)
+    add_simulated_camera(parser)
     parser.add_argument("--run", type=Path, help="take the frames from this run, not from the simulator")
 
 

@@ -3,6 +3,9 @@
 import argparse
 from pathlib import Path
 
+from capsule_pose_ros.cli.arguments import add_images, add_mocap, read_take
+from capsule_pose_ros.core.errors import InputError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(required=True, dest="step", metavar="STEP")
@@ -21,35 +24,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     rig = step("rig", "Find the marker-to-camera offset, the phantom's pose and the camera's latency.", "rig.yaml")
     rig.add_argument("source", type=Path, metavar="SOURCE", help="a bag from `record`, or a video file with --motive")
     rig.add_argument("--calibration", type=Path, metavar="FILE", help="from `calibrate camera`; default: the bag's")
-    for each in (camera, rig):
-        each.add_argument("--image-topic", metavar="T", help="if the bag has several")
-        each.add_argument("--deinterlace", action="store_true", help="for video from an analog grabber")
-    rig.add_argument("--pose-topic", metavar="T", help="the markers' poses, if the bag has several")
-    video = rig.add_argument_group("a video")
-    video.add_argument("--motive", type=Path, metavar="CSV", help="the take that was recorded with it")
-    video.add_argument("--body", metavar="NAME", help="the capsule's rigid body")
-    video.add_argument("--phantom-body", metavar="NAME", help="the phantom's rigid body, if it has one")
-    video.add_argument("--up-axis", choices=("y", "z"), default="y", help="of the CSV (default: y)")
-    video.add_argument("--units", choices=("m", "cm", "mm"), help="of a CSV that declares none")
+    add_images(camera)
+    add_images(rig)
+    add_mocap(rig).add_argument("--body", metavar="NAME", help="the capsule's rigid body")
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.step == "board":
         _write_board(arguments.out)
         return
+    from capsule_pose_ros.calibration.board_footage import BoardFootage
+    from capsule_pose_ros.calibration.camera_calibration import calibrate_camera
+    from capsule_pose_ros.calibration.rig_calibration import calibrate_rig
 
-    from capsule_pose_ros.calibration.calibrating import Footage, MocapOptions, calibrate_camera, calibrate_rig
-
-    footage = Footage(arguments.source, arguments.image_topic, arguments.deinterlace)
+    footage = BoardFootage(arguments.source, arguments.image_topic, arguments.deinterlace)
     if arguments.step == "camera":
         print(calibrate_camera(footage, arguments.out, arguments.lens))
+    elif arguments.body and not arguments.motive:
+        raise InputError("--body is for --motive. Choose a bag's body with --pose-topic.")
     else:
-        mocap = MocapOptions(**{name: getattr(arguments, name) for name in MocapOptions.__dataclass_fields__})
-        print(calibrate_rig(footage, arguments.out, arguments.calibration, mocap))
+        print(calibrate_rig(footage, arguments.out, arguments.calibration, arguments.pose_topic, read_take(arguments)))
 
 
 def _write_board(out: Path) -> None:
-    from capsule_pose_ros.core.errors import InputError
     from capsule_pose_ros.formats.atomic import whole
     from capsule_pose_ros.formats.board import format_sheet
 

@@ -2,11 +2,12 @@
 
 import argparse
 
-from capsule_pose_ros.cli.graph_arguments import add_graph_arguments, seconds
+from capsule_pose_ros.cli.arguments import positive
+from capsule_pose_ros.cli.graph_arguments import add_graph_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seconds", type=seconds, default=4.0, metavar="N", help="how long to watch (default: 4)")
+    parser.add_argument("--seconds", type=positive, default=4.0, metavar="N", help="how long to watch (default: 4)")
     add_graph_arguments(parser)
 
 

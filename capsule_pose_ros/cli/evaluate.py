@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from capsule_pose_ros.cli.predict import add_localizer_arguments
+from capsule_pose_ros.cli.arguments import add_model, add_prediction
 from capsule_pose_ros.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_localizer_arguments(parser)
+    add_prediction(parser)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--model", default="phantom", help="a folder or a shipped model's name (default: phantom)")
+    add_model(source)
     source.add_argument("--estimate", type=Path, metavar="FILE", help="a TUM file of the optical frame's poses")
     parser.add_argument("--align", action="store_true", help="first fit --estimate to the truth by Sim(3)")
     parser.add_argument("--rig", type=Path, metavar="FILE", help="the rig calibration for a bag of raw mocap poses")
@@ -24,13 +24,13 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--single-frame is for --model: it cannot change the poses in a file. Leave it out.")
 
     from capsule_pose_ros.evaluation.evaluate import evaluate_estimate, evaluate_model
-    from capsule_pose_ros.evaluation.report import refuse_existing_report, write_report
+    from capsule_pose_ros.evaluation.report import check_report_folder, write_report
     from capsule_pose_ros.evaluation.text import format_summary
     from capsule_pose_ros.formats.recording import read_recording
-    from capsule_pose_ros.formats.rig import read_rig
+    from capsule_pose_ros.formats.rig import load_rig
 
-    refuse_existing_report(arguments.out, arguments.overwrite)
-    recording = read_recording(arguments.run, read_rig(arguments.rig) if arguments.rig else None)
+    check_report_folder(arguments.out, arguments.overwrite)
+    recording = read_recording(arguments.run, load_rig(arguments.rig))
     if arguments.estimate:
         score = evaluate_estimate(arguments.estimate, recording, arguments.align)
     else:

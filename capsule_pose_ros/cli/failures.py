@@ -1,10 +1,12 @@
-"""Turns bad input and missing libraries into one message and an exit status."""
+"""Turns bad input, missing libraries and interruptions into one message and an exit status."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.ros.process import stop_signals
 
 INTERRUPTED_STATUS = 130
 INSTALL_ROS = (
@@ -23,6 +25,8 @@ REMEDIES = {
 
 
 def exit_status(program: str, action: Callable[[], int | None]) -> int:
+    """Being told to stop unwinds as Ctrl-C does, so that no draft or child process stays behind."""
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in stop_signals()}
     try:
         return action() or 0
     except BrokenPipeError:
@@ -37,5 +41,8 @@ def exit_status(program: str, action: Callable[[], int | None]) -> int:
         message = f"this needs {error.name}, which {sys.executable} cannot import. {REMEDIES.get(module, usual)}"
     except KeyboardInterrupt:
         return INTERRUPTED_STATUS
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
     print(f"{program}: {message}", file=sys.stderr)
     return 1

@@ -20,13 +20,6 @@ def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def seconds(text: str) -> float:
-    value = float(text)
-    if not value > 0:
-        raise argparse.ArgumentTypeError(f"{text} is not a time above zero")
-    return value
-
-
 def _assignment(text: str) -> tuple[str, str]:
     name, sign, value = text.partition(":=")
     if not name or not sign:

@@ -1,7 +1,11 @@
 """Make a run from a bag, from a video and a Motive CSV, or from an EndoSLAM or C3VD sequence."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
+
+from capsule_pose_ros.cli.arguments import add_images, add_mocap, read_take
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="without a rig: the poses are those of capsule_link (x forward) or of the optical frame, or are left out",
     )
     parser.add_argument("--body", metavar="NAME", help="the capsule's rigid body in a Motive CSV, or its frame on TF")
-    parser.add_argument("--deinterlace", action="store_true", help="for video from an analog grabber")
-    bag = parser.add_argument_group("a bag")
-    bag.add_argument("--image-topic", metavar="T")
-    bag.add_argument("--pose-topic", metavar="T")
-    video = parser.add_argument_group("a video")
-    video.add_argument("--motive", type=Path, metavar="CSV", help="the take that was recorded with it")
-    video.add_argument("--phantom-body", metavar="NAME", help="the phantom's rigid body, if the rig has one")
-    video.add_argument("--up-axis", choices=("y", "z"), default="y", help="of the CSV (default: y)")
-    video.add_argument("--units", choices=("m", "cm", "mm"), help="of a CSV that declares none")
+    add_images(parser)
+    video = add_mocap(parser)
     video.add_argument("--offset", type=float, metavar="S", help="CSV time less video time (default: from the motion)")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.calibration.importing import ImportOptions, import_run
 
-    fields = {name: getattr(arguments, name) for name in ImportOptions.__dataclass_fields__}
-    print(import_run(arguments.source, arguments.out, ImportOptions(**fields)))
+    values: dict[str, Any] = vars(arguments) | {"take": read_take(arguments)}
+    options = ImportOptions(**{field.name: values[field.name] for field in fields(ImportOptions)})
+    print(import_run(arguments.source, arguments.out, options))

@@ -11,7 +11,7 @@ from capsule_pose_ros.ros.process import tune_process
 def run_node(name: str) -> int:
     def run() -> None:
         tune_process()
-        from capsule_pose_ros.ros.node import opened, spin
+        from capsule_pose_ros.ros.spinning import opened, spin
 
         module = importlib.import_module(f"capsule_pose_ros.ros.{name}")
         with opened(getattr(module, name.title().replace("_", ""))) as node:

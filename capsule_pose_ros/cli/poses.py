@@ -1,9 +1,10 @@
 """Print the poses of a Motive CSV, bag or TUM file as TUM lines: metres, the file's own axes and times."""
 
 import argparse
-import signal
 import sys
 from pathlib import Path
+
+from capsule_pose_ros.cli.arguments import add_units
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--body", metavar="NAME", help="the rigid body of a Motive CSV, or the child frame on a bag's TF"
     )
     parser.add_argument("--topic", metavar="T", help="the topic of a bag")
-    parser.add_argument("--units", choices=("m", "cm", "mm"), help="of a Motive CSV that declares none")
+    add_units(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -20,8 +21,5 @@ def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.formats.tum import tum_lines
 
     trajectory = read_poses(arguments.file, arguments.body, arguments.topic, arguments.units)
-    # A pipe into `head` ends the command quietly, as it does any other filter.
-    previous = signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     sys.stdout.writelines(tum_lines(trajectory))
     sys.stdout.flush()
-    signal.signal(signal.SIGPIPE, previous)

@@ -6,8 +6,9 @@ import time
 from functools import partial
 from pathlib import Path
 
-from capsule_pose_ros.cli.graph_arguments import add_graph_arguments, seconds
-from capsule_pose_ros.formats.atomic import refuse_existing
+from capsule_pose_ros.cli.arguments import positive
+from capsule_pose_ros.cli.graph_arguments import add_graph_arguments
+from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.ros.parameters import MocapParameters, parameters_from
 
 # With --seconds nobody is watching, so a camera that never starts must end the command.
@@ -16,7 +17,7 @@ FIRST_IMAGE_TIMEOUT_S = 60.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="the bag's folder, which must be new")
-    parser.add_argument("--seconds", type=seconds, default=math.inf, metavar="N", help="stop after this long")
+    parser.add_argument("--seconds", type=positive, default=math.inf, metavar="N", help="stop after this long")
     add_graph_arguments(parser)
 
 
@@ -27,15 +28,15 @@ def run(arguments: argparse.Namespace) -> int:
     from capsule_pose_ros.ros.graph import describe_graph, read_arguments
     from capsule_pose_ros.ros.supervisor import Supervisor
 
-    refuse_existing(arguments.out)
+    check_output(arguments.out)
     values = read_arguments(dict(arguments.settings))
     graph, mocap = describe_graph(values, with_pose_node=False), parameters_from(MocapParameters, values)
     # Without a rig's calibration, Motive's rigid body is not the capsule, and must not be recorded as its truth.
     with_truth = bool(mocap.rig) or "://" not in mocap.mocap
     give_up_s = time.monotonic() + max(arguments.seconds, FIRST_IMAGE_TIMEOUT_S)
     with Supervisor(graph, log_level="warn") as supervisor:
-        from capsule_pose_ros.ros.node import opened, spin
         from capsule_pose_ros.ros.recorder import Recorder
+        from capsule_pose_ros.ros.spinning import opened, spin
 
         with opened(partial(Recorder, arguments.out, graph, mocap, with_truth), []) as recorder:
 

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from capsule_pose_ros.cli.arguments import add_simulated_camera
 from capsule_pose_ros.core.errors import InputError
 
 LIMITS = {
@@ -19,7 +20,7 @@ LIMITS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("out", type=Path, metavar="OUT", help="the run folder to create")
-    add("--camera", default="naneye", metavar="C", help="naneye (default), voyager or potensic")
+    add_simulated_camera(parser)
     add("--frames", type=int, default=2000, metavar="N", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="S", help="picks the path, not the stomach (default: 0)")
     add("--motion", default="steered", help="steered (by a magnet; default) or tumbling")
@@ -39,12 +40,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from capsule_pose_ros.formats.atomic import refuse_existing
-    from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID, write_run
+    from capsule_pose_ros.formats.atomic import check_output
+    from capsule_pose_ros.formats.run import write_run
+    from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
     from capsule_pose_ros.simulation.capsule import SimulatedCapsule
     from capsule_pose_ros.simulation.stomach import Anatomy
 
-    refuse_existing(arguments.out)
+    check_output(arguments.out)
     anatomy = Anatomy(arguments.stomach, arguments.size, arguments.contrast, arguments.deformation * 1e-3)
     capsule = SimulatedCapsule(arguments.camera, arguments.seed, arguments.motion, anatomy, arguments.round_border)
     stamps_ns = capsule.stamps_ns(arguments.frames, arguments.rate)

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from capsule_pose_ros.cli.arguments import positive
 from capsule_pose_ros.core.errors import InputError
 
 DEFAULT_MINUTES = 12.0
@@ -15,20 +16,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the model folder to create")
     parser.add_argument("--method", choices=("map", "posenet"), default="map", help="default: %(default)s")
     parser.add_argument(
-        "--minutes", type=float, default=DEFAULT_MINUTES, metavar="M", help="the time budget (default: %(default)g)"
+        "--minutes", type=positive, default=DEFAULT_MINUTES, metavar="M", help="the time budget (default: %(default)g)"
     )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from capsule_pose_ros.formats.atomic import refuse_existing
+    from capsule_pose_ros.formats.atomic import check_output
     from capsule_pose_ros.formats.model import write_model
     from capsule_pose_ros.formats.run import read_run
 
     out: Path = arguments.out
-    if not 0 < arguments.minutes < math.inf:
-        raise InputError(f"--minutes is {arguments.minutes:g}. Give a number above 0.")
-    refuse_existing(out)
-    out.parent.mkdir(parents=True, exist_ok=True)
+    check_output(out)
     runs = [read_run(folder) for folder in arguments.runs]
     if arguments.method == "map":
         from capsule_pose_ros.training.map_training import train_map

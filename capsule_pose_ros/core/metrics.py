@@ -16,10 +16,15 @@ def error_vectors(estimate: Trajectory, truth: Trajectory) -> np.ndarray:
     return np.hstack([estimate.positions_m - truth.positions_m, turn_rad])
 
 
+def lengths(steps: np.ndarray) -> np.ndarray:
+    """(n, 2): metres and radians, for rows (n, 6) of a shift and a turn."""
+    return np.linalg.norm(steps.reshape(-1, 2, 3), axis=2)
+
+
 def pose_errors(estimate: Trajectory, truth: Trajectory) -> tuple[np.ndarray, np.ndarray]:
     """Row by row, the distance in metres and the geodesic angle in radians."""
-    errors = error_vectors(estimate, truth)
-    return np.linalg.norm(errors[:, :3], axis=1), np.linalg.norm(errors[:, 3:], axis=1)
+    distances_m, angles_rad = lengths(error_vectors(estimate, truth)).T
+    return distances_m, angles_rad
 
 
 def mahalanobis_squared(errors: np.ndarray, covariances: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from capsule_pose_ros.core.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Pose:
@@ -67,5 +69,20 @@ def eyes_m(cameras_T_world: np.ndarray) -> np.ndarray:
     return -np.einsum("...ji,...j->...i", cameras_T_world[..., :3], cameras_T_world[..., 3])
 
 
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Vectors (..., 3) scaled to length 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
 # REP 103: the body is x forward, y left, z up; the optical frame is x right, y down, z forward.
 LINK_T_OPTICAL = Pose(np.array([[0.0, 0.0, 1.0], [-1.0, 0.0, 0.0], [0.0, -1.0, 0.0]]), np.zeros(3))
+
+# (x, y, z) becomes (x, -z, y): a rotation, where a swap of axes would be a mirror image.
+Z_UP_T_Y_UP = Pose(np.array([[1.0, 0.0, 0.0], [0.0, 0.0, -1.0], [0.0, 1.0, 0.0]]), np.zeros(3))
+
+
+def z_up_T_world(up_axis: str) -> Pose:
+    """From a mocap world with that up axis to the Z-up one that ROS expects."""
+    if up_axis.lower() not in ("y", "z"):
+        raise InputError(f"The up axis is `{up_axis}`. Use y or z, as set in Motive.")
+    return Z_UP_T_Y_UP if up_axis.lower() == "y" else Pose.identity()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -14,6 +15,11 @@ from capsule_pose_ros.core.pose import Pose
 GAP_STEPS = 2.5
 # Stamps that went through text or a float differ by up to this much from the original.
 SAME_STAMP_NS = 2_000
+
+
+def longest_step_ns(stamps_ns: np.ndarray) -> int:
+    """Between rising stamps, a longer step than this is a gap."""
+    return int(GAP_STEPS * np.median(np.diff(stamps_ns))) if len(stamps_ns) > 1 else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,9 @@ class Trajectory:
     def pose(self, index: int) -> Pose:
         return Pose.from_quat(self.positions_m[index], self.quats_xyzw[index])
 
+    def mean(self) -> Pose:
+        return Pose(self.rotations.mean().as_matrix(), self.positions_m.mean(axis=0))
+
     def select(self, rows: np.ndarray | slice) -> Trajectory:
         return Trajectory(self.stamps_ns[rows], self.positions_m[rows], self.quats_xyzw[rows])
 
@@ -58,13 +67,13 @@ class Trajectory:
     def interpolate(self, stamps_ns: np.ndarray, max_gap_ns: int | None = None) -> tuple[Trajectory, np.ndarray]:
         """The poses at those of `stamps_ns` that are covered, and the mask that picks them.
 
-        Never extrapolates, and never bridges a step longer than `max_gap_ns` (default: `GAP_STEPS` median steps).
+        Never extrapolates, and never bridges a step longer than `max_gap_ns` (default: `longest_step_ns`).
         """
         stamps_ns = np.asarray(stamps_ns, np.int64)
         if not len(self):
             return self, np.zeros(len(stamps_ns), bool)
         if max_gap_ns is None:
-            max_gap_ns = int(GAP_STEPS * np.median(np.diff(self.stamps_ns))) if len(self) > 1 else 0
+            max_gap_ns = self._longest_step_ns
         before = np.maximum(np.searchsorted(self.stamps_ns, stamps_ns + SAME_STAMP_NS, "right") - 1, 0)
         after = np.minimum(before + 1, len(self) - 1)
         since_ns, step_ns = stamps_ns - self.stamps_ns[before], self.stamps_ns[after] - self.stamps_ns[before]
@@ -77,3 +86,7 @@ class Trajectory:
         turn = Rotation.from_rotvec(share * (start.rotations.inv() * end.rotations).as_rotvec())
         positions_m = start.positions_m + share * (end.positions_m - start.positions_m)
         return Trajectory(stamps_ns[covered], positions_m, (start.rotations * turn).as_quat()), covered
+
+    @cached_property
+    def _longest_step_ns(self) -> int:
+        return longest_step_ns(self.stamps_ns)

@@ -10,7 +10,8 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.formats.image import check_size, decode_compressed, decode_image
+from capsule_pose_ros.formats.encodings import decode_image
+from capsule_pose_ros.formats.image import check_size, decode_compressed
 
 # A live source that gives no frame for this long is opened anew.
 SILENCE_S = 2.0

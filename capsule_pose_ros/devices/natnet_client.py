@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.pose import Pose, z_up_T_world
 from capsule_pose_ros.devices.clock import ClockMap
 from capsule_pose_ros.formats import natnet
-from capsule_pose_ros.formats.motive import z_up_T_world
 from capsule_pose_ros.formats.natnet import Message, MocapFrame, PacketError, ServerInfo
 from capsule_pose_ros.formats.pose_rows import pose_from_row
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.core.trajectory import GAP_STEPS, Trajectory
+from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.devices.capture import Capture, CaptureSettings, Source
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
@@ -36,10 +36,7 @@ class Playback(Source):
         self._frames, self.has_truth = recording.frames, recording.has_truth
         self.camera = recording.recorded_camera if isinstance(recording, BagRun) else recording.camera
         self.world_frame_id = recording.world_frame_id
-        if self.has_truth:
-            self._truth = recording.truth()
-            steps_ns = np.diff(self._truth.stamps_ns)
-            self._max_gap_ns = int(GAP_STEPS * np.median(steps_ns)) if len(steps_ns) else 0
+        self._truth = recording.truth() if self.has_truth else None
 
     def captures(self, stop: Event) -> Iterator[Capture]:
         while True:
@@ -57,5 +54,5 @@ class Playback(Source):
                 return
 
     def _pose_at(self, stamp_ns: int) -> Pose | None:
-        poses = self._truth and self._truth.interpolate(np.array([stamp_ns]), self._max_gap_ns)[0]
+        poses = self._truth and self._truth.interpolate(np.array([stamp_ns]))[0]
         return poses.pose(0) if poses else None

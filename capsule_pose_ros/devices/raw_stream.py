@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import SILENCE_S, Capture, CaptureSettings, LiveSource
-from capsule_pose_ros.formats.image import Encoding
+from capsule_pose_ros.formats.encodings import Encoding
 
 USUAL_FORMAT = "bgra8"
 # Silence for this share of a frame period may be the gap between two frames.

@@ -11,7 +11,7 @@ import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import Capture, CaptureSettings, LiveSource
-from capsule_pose_ros.formats.image import Encoding
+from capsule_pose_ros.formats.encodings import Encoding
 
 # In the order in which they are tried. Over USB 2, only MJPEG reaches the full rate at 720p.
 USUAL_FORMATS = {"mjpeg": "MJPG", "yuyv": "YUYV", "uyvy": "UYVY", "nv12": "NV12", "bgr8": "BGR3", "rgb8": "RGB3"}

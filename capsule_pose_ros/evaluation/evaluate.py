@@ -9,21 +9,21 @@ from tqdm import tqdm
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.evaluation.prediction import Prediction, match_to_frames, predict
 from capsule_pose_ros.evaluation.score import Score, score
-from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.model import Model, read_model
+from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import read_tum
 from capsule_pose_ros.localization.localizer import Localizer
 
 
-def predict_recording(model: Model, recording: Run | BagRun, single_frame: bool = False) -> Prediction:
+def predict_recording(model: Model, recording: Recording, single_frame: bool = False) -> Prediction:
     """What the node would publish. Shows progress on a terminal, and never reads the ground truth."""
     localizer = Localizer(model, recording.camera, single_frame=single_frame)
     with tqdm(recording.frames(), "Localizing", len(recording), leave=False, unit="frame", disable=None) as frames:
         return predict(localizer, frames)
 
 
-def evaluate_model(name: str | Path, recording: Run | BagRun, single_frame: bool = False) -> Score:
+def evaluate_model(name: str | Path, recording: Recording, single_frame: bool = False) -> Score:
     truth, model = recording.truth(), read_model(name)
     if model.card.world_frame_id != recording.world_frame_id:
         print(
@@ -34,7 +34,7 @@ def evaluate_model(name: str | Path, recording: Run | BagRun, single_frame: bool
     return score(predict_recording(model, recording, single_frame), truth)
 
 
-def evaluate_estimate(path: Path, recording: Run | BagRun, align: bool = False) -> Score:
+def evaluate_estimate(path: Path, recording: Recording, align: bool = False) -> Score:
     truth, poses = recording.truth(), read_tum(path)
     if isinstance(recording, Run):
         stamps_ns = recording.stamps_ns

@@ -18,8 +18,8 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.evaluation import plots
 from capsule_pose_ros.evaluation.score import Score
 from capsule_pose_ros.evaluation.text import summary_rows
-from capsule_pose_ros.formats.atomic import whole
-from capsule_pose_ros.formats.bag_run import BagRun
+from capsule_pose_ros.formats.atomic import check_output, whole
+from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import format_tum
 
@@ -28,15 +28,14 @@ FRAMES_SHOWN = 6
 THUMBNAIL_WIDTH_PX = 250
 
 
-def refuse_existing_report(folder: Path, overwrite: bool) -> None:
+def check_report_folder(folder: Path, overwrite: bool) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give --out the name of a folder.")
     for name in FILE_NAMES:
-        if (folder / name).exists() and not overwrite:
-            raise InputError(f"{folder / name} already exists. Choose another folder, or add --overwrite.")
+        check_output(folder / name, overwrite, "add --overwrite")
 
 
-def write_report(folder: Path, score: Score, summary: dict[str, Any], recording: Run | BagRun, overwrite: bool) -> None:
+def write_report(folder: Path, score: Score, summary: dict[str, Any], recording: Recording, overwrite: bool) -> None:
     """`summary` is the score's, with its `run`, `source` and `world_frame_id`. Other files in the folder stay."""
     texts = (
         format_tum(score.prediction.poses),
@@ -49,7 +48,7 @@ def write_report(folder: Path, score: Score, summary: dict[str, Any], recording:
             draft.write_text(text, "utf-8")
 
 
-def _render_page(score: Score, summary: dict[str, Any], recording: Run | BagRun) -> str:
+def _render_page(score: Score, summary: dict[str, Any], recording: Recording) -> str:
     prediction, seconds = score.prediction, plots.frame_seconds(score)
     figures = {
         "Trajectory": _figure(5.5, plots.draw_paths, score),
@@ -90,7 +89,7 @@ def _figure(height_in: float, draw: Callable[..., None], *values: object) -> str
     return _data_url("png", png.getvalue())
 
 
-def _thumbnails(recording: Run | BagRun, indices: set[int]) -> dict[int, str]:
+def _thumbnails(recording: Recording, indices: set[int]) -> dict[int, str]:
     if isinstance(recording, Run):
         frames = {index: recording.frame(index) for index in indices}
     else:

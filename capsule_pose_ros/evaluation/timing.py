@@ -10,7 +10,7 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.formats.model import Model
-from capsule_pose_ros.localization.alignment import FROM_NEARBY
+from capsule_pose_ros.localization.alignment import FROM_NEARBY, Search
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSolver
 from capsule_pose_ros.localization.texture import extract_detail
@@ -38,7 +38,7 @@ def timing_table(model: Model, camera: CameraModel, frames: list[Frame]) -> Iter
         yield _row("stage: rectify", solver.rectify, (frame.image_bgr for frame in frames))
         yield _row("stage: extract texture", extract_detail, views)
         yield _row("stage: recognize", solver.recognizer.recognize, details)
-        yield _row("stage: align", lambda start: solver.aligner.align(start[0], start[1], FROM_NEARBY), starts)
+        yield _row("stage: align", lambda start: Search(solver.aligner, start[0]).align(start[1], FROM_NEARBY), starts)
     yield f"{sum(fix is not None for fix in fixes) / len(frames):.0%} of the tracked frames had a pose."
 
 

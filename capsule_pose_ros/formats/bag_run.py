@@ -9,17 +9,15 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.bag import POSE_TYPES, STAMPED_POSE_TYPES, TF_TYPE, Bag, BagPoses
-from capsule_pose_ros.formats.image import EncodedFrame
+from capsule_pose_ros.formats.image import EncodedFrame, check_fits
 from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, pose_from_message
 from capsule_pose_ros.formats.poses import pick_pose_topic
 from capsule_pose_ros.formats.rig import Rig
-from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID, check_fits
+from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-MARKER_TOPIC, PHANTOM_TOPIC, TRUTH_TOPIC = "mocap/raw/capsule", "mocap/raw/phantom", "mocap/pose"
-LATENCY_TOPIC = "camera/latency"
-ESTIMATE_TOPICS = ("capsule/pose", "capsule/odometry")
 
 
 class BagRun:
@@ -62,8 +60,8 @@ class BagRun:
     @cached_property
     def applied_latency_ns(self) -> int:
         """What `camera_node` had subtracted from the image stamps before they were recorded."""
-        topics = self.bag.topics(["std_msgs/msg/Float64"], LATENCY_TOPIC)
-        values_ns = {round(message.data * 1e9) for topic in topics for message in self.bag.messages(topic)}
+        names = self.bag.topics(["std_msgs/msg/Float64"], topics.LATENCY)
+        values_ns = {round(message.data * 1e9) for topic in names for message in self.bag.messages(topic)}
         if len(values_ns) > 1:
             raise InputError(f"{self.bag.path} was recorded with several camera latencies. Record it again with one.")
         return values_ns.pop() if values_ns else 0
@@ -77,8 +75,8 @@ class BagRun:
     @property
     def has_truth(self) -> bool:
         """False also where the bag has raw marker poses and no rig, or several topics and none was chosen."""
-        topics = self._pose_candidates()
-        return bool(self._wanted_topic or self._body) or (len(topics) == 1 and not self._needs_rig(topics[0]))
+        names = self._pose_candidates()
+        return bool(self._wanted_topic or self._body) or (len(names) == 1 and not self._needs_rig(names[0]))
 
     @property
     def has_poses(self) -> bool:
@@ -89,7 +87,7 @@ class BagRun:
         if self._wanted_topic or self._body:
             return pick_pose_topic(self.bag, self._wanted_topic, self._body, "--pose-topic")
         topic = _pick_mocap(self.bag, self._pose_candidates())
-        if self._rig and topic in self.bag.topics(POSE_TYPES, TRUTH_TOPIC):
+        if self._rig and topic in self.bag.topics(POSE_TYPES, topics.TRUTH):
             raise InputError(
                 f"{self.bag.path} has only {topic}, to which a rig is applied already. "
                 f"Leave --rig out, or add --pose-topic {topic} if it holds raw marker poses."
@@ -140,25 +138,27 @@ class BagRun:
         return self.bag.poses(self.pose_topic, self._body)
 
     def _needs_rig(self, topic: str) -> bool:
-        return not (self._rig or self._body_T_camera) and topic in self.bag.topics(POSE_TYPES, MARKER_TOPIC)
+        return not (self._rig or self._body_T_camera) and topic in self.bag.topics(POSE_TYPES, topics.RAW_CAPSULE)
 
     def _pose_candidates(self) -> list[str]:
-        return _mocap_topics(self.bag, (MARKER_TOPIC, TRUTH_TOPIC) if self._rig else (TRUTH_TOPIC, MARKER_TOPIC))
+        return _mocap_topics(
+            self.bag, (topics.RAW_CAPSULE, topics.TRUTH) if self._rig else (topics.TRUTH, topics.RAW_CAPSULE)
+        )
 
     def _pick_images(self, wanted: str | None) -> str:
-        topics = self.bag.topics(IMAGE_TYPES)
+        names = self.bag.topics(IMAGE_TYPES)
         if not wanted:
-            ours = [name for name in topics if name.removesuffix("/compressed").endswith("camera/image_raw")] or topics
-            topics = [name for name in ours if not name.endswith("/compressed") or name.rpartition("/")[0] not in ours]
-        return self.bag.pick("image", "--image-topic", topics, wanted)
+            ours = [name for name in names if name.removesuffix("/compressed").endswith(topics.IMAGE)] or names
+            names = [name for name in ours if not name.endswith("/compressed") or name.rpartition("/")[0] not in ours]
+        return self.bag.pick("image", "--image-topic", names, wanted)
 
     def _read_camera(self) -> CameraModel | None:
-        topics = self.bag.topics(["sensor_msgs/msg/CameraInfo"])
+        names = self.bag.topics(["sensor_msgs/msg/CameraInfo"])
         namespace = self.image_topic.removesuffix("/compressed").rpartition("/")[0]
-        beside = [name for name in topics if name.rpartition("/")[0] == namespace]
-        if len(beside or topics) != 1:
+        beside = [name for name in names if name.rpartition("/")[0] == namespace]
+        if len(beside or names) != 1:
             return None
-        return next(filter(None, map(camera_from_info, self.bag.messages((beside or topics)[0]))), None)
+        return next(filter(None, map(camera_from_info, self.bag.messages((beside or names)[0]))), None)
 
     def _read_mounting(self) -> Pose:
         for topic in self.bag.topics([TF_TYPE], "tf_static"):
@@ -172,7 +172,7 @@ class BagRun:
 def read_bag_mocap(path: Path, topic: str | None = None) -> tuple[Trajectory, Trajectory | None]:
     """The raw poses of the capsule's markers and, if recorded, of the phantom's."""
     bag = Bag(path)
-    topic = pick_pose_topic(bag, topic, None) if topic else _pick_mocap(bag, _mocap_topics(bag, (MARKER_TOPIC,)))
+    topic = pick_pose_topic(bag, topic, None) if topic else _pick_mocap(bag, _mocap_topics(bag, (topics.RAW_CAPSULE,)))
     return bag.poses(topic).trajectory, _read_phantom(bag)
 
 
@@ -188,12 +188,14 @@ def _pick_mocap(bag: Bag, candidates: list[str]) -> str:
 def _mocap_topics(bag: Bag, preferred: tuple[str, ...]) -> list[str]:
     """The first of `preferred` that is there, or else every pose topic that is not our own estimate or the phantom."""
     for ending in preferred:
-        if topics := bag.topics(STAMPED_POSE_TYPES, ending):
-            return topics
-    others = {name for ending in (*ESTIMATE_TOPICS, PHANTOM_TOPIC) for name in bag.topics(POSE_TYPES, ending)}
+        if names := bag.topics(STAMPED_POSE_TYPES, ending):
+            return names
+    others = {
+        name for ending in (topics.POSE, topics.ODOMETRY, topics.RAW_PHANTOM) for name in bag.topics(POSE_TYPES, ending)
+    }
     return [name for name in bag.topics(STAMPED_POSE_TYPES) if name not in others]
 
 
 def _read_phantom(bag: Bag) -> Trajectory | None:
-    topics = bag.topics(STAMPED_POSE_TYPES, PHANTOM_TOPIC)
-    return bag.poses(bag.pick("phantom", "--pose-topic", topics)).trajectory if topics else None
+    names = bag.topics(STAMPED_POSE_TYPES, topics.RAW_PHANTOM)
+    return bag.poses(bag.pick("phantom", "--pose-topic", names)).trajectory if names else None

@@ -57,10 +57,10 @@ def find_storage(path: Path) -> list[Storage]:
         if not (path / Path(name).name).exists():
             raise InputError(f"{path} lacks {name}, which its metadata.yaml lists. Copy the whole bag.")
     files = [file for file in path.iterdir() if file.suffix in SUFFIXES and not file.name.startswith(".")]
-    return [_storage(file) for file in sorted(files, key=natural_order)]
+    return [_storage(file) for file in sorted(files, key=_natural_order)]
 
 
-def natural_order(path: Path) -> list[str]:
+def _natural_order(path: Path) -> list[str]:
     """A sort key that puts `9` before `10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", path.name)]
 

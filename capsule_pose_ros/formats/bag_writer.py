@@ -11,7 +11,7 @@ import yaml
 from rosbags.typesys import Stores, get_typestore
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.formats.atomic import refuse_existing
+from capsule_pose_ros.formats.atomic import check_output
 
 FLUSH_PERIOD_S = 0.25
 # The last version of metadata.yaml whose QoS profiles Humble can read.
@@ -45,7 +45,7 @@ class BagWriter:
     """An sqlite3 bag. Use it from one thread at a time, and call `flush` on a timer in case the messages stop."""
 
     def __init__(self, folder: Path) -> None:
-        refuse_existing(folder)
+        check_output(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / f"{folder.resolve().name}_0.db3"
         self._database = sqlite3.connect(self._path, check_same_thread=False)

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.numbered import NumberedFrames, numbered_images
-from capsule_pose_ros.formats.text import Table
+from capsule_pose_ros.formats.table import Table
 
 RATE_HZ = 30.0
 # The data set's Olympus CF-HQ190L: a fit to its published omnidirectional polynomial, within 0.25 px up to 76 degrees.

@@ -7,7 +7,8 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.camera_yaml import checked_camera
-from capsule_pose_ros.formats.image import check_size, decode_compressed, decode_image
+from capsule_pose_ros.formats.encodings import decode_image
+from capsule_pose_ros.formats.image import check_size, decode_compressed
 from capsule_pose_ros.formats.pose_rows import pose_from_row
 
 

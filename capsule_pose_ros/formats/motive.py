@@ -9,13 +9,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.pose import z_up_T_world
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.pose_rows import is_pose, trajectory_from_rows
-from capsule_pose_ros.formats.text import Table
+from capsule_pose_ros.formats.table import Table
 
-# (x, y, z) becomes (x, -z, y): a rotation, where a swap of axes would be a mirror image.
-Z_UP_T_Y_UP = Pose(np.array([[1.0, 0.0, 0.0], [0.0, 0.0, -1.0], [0.0, 1.0, 0.0]]), np.zeros(3))
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _UNIT_NAMES = {"meters": "m", "centimeters": "cm", "millimeters": "mm"}
 _EULER_ORDERS = ("XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX")
@@ -31,11 +29,23 @@ class _Layout:
     bodies: dict[str, dict[str, int]]
 
 
-def z_up_T_world(up_axis: str) -> Pose:
-    """From a mocap world with that up axis to the Z-up one that ROS expects."""
-    if up_axis.lower() not in ("y", "z"):
-        raise InputError(f"The up axis is `{up_axis}`. Use y or z, as set in Motive.")
-    return Z_UP_T_Y_UP if up_axis.lower() == "y" else Pose.identity()
+@dataclass(frozen=True)
+class Take:
+    """A CSV that was recorded beside a video, and how to read it."""
+
+    path: Path
+    body: str | None = None
+    phantom_body: str | None = None
+    up_axis: str = "y"
+    units: str | None = None
+
+    def bodies(self) -> tuple[Trajectory, Trajectory | None]:
+        """The capsule's markers and, if it has a body, the phantom, in the Z-up world."""
+
+        def read(name: str | None) -> Trajectory:
+            return read_motive(self.path, name, self.units).transformed(z_up_T_world(self.up_axis))
+
+        return read(self.body), read(self.phantom_body) if self.phantom_body else None
 
 
 def is_motive(path: Path) -> bool:

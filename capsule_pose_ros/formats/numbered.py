@@ -8,9 +8,8 @@ from pathlib import Path
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.formats.image import EncodedFrame, decode_compressed
+from capsule_pose_ros.formats.image import EncodedFrame, check_fits, decode_compressed
 from capsule_pose_ros.formats.pose_rows import trajectory_from_rows
-from capsule_pose_ros.formats.run import check_fits
 
 
 @dataclass(frozen=True)

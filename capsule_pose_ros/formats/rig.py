@@ -12,8 +12,8 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.pose_rows import pose_from_row
-from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID
 from capsule_pose_ros.formats.text import read_yaml
+from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 
 FORMAT_VERSION = 1
 # Anything beyond these was typed in milliseconds or millimetres.
@@ -35,13 +35,11 @@ class Rig:
     mocap_T_phantom: Pose | None = None
     world_frame_id: str = DEFAULT_WORLD_FRAME_ID
 
-    def camera_pose(self, mocap_T_marker: Pose, mocap_T_phantom: Pose | None = None) -> Pose:
-        """world_T_camera. Leave the phantom out only where it has no rigid body, not while that body is hidden."""
-        mocap_T_world = mocap_T_phantom or self.mocap_T_phantom or Pose.identity()
-        return mocap_T_world.inverse() @ mocap_T_marker @ self.marker_T_camera
-
     def camera_trajectory(self, marker: Trajectory, phantom: Trajectory | None = None) -> Trajectory:
-        """`camera_pose` at each of the marker's stamps, less those at which the phantom is hidden."""
+        """world_T_camera at each of the marker's stamps, less those at which the phantom is hidden.
+
+        Leave the phantom out only where it has no rigid body, not while that body is hidden.
+        """
         if phantom is None:
             return marker.transformed(self.mocap_T_phantom and self.mocap_T_phantom.inverse(), self.marker_T_camera)
         phantom, covered = phantom.interpolate(marker.stamps_ns)
@@ -99,6 +97,11 @@ def read_rig(path: Path) -> Rig:
         raise error("`world_frame_id` must be a name of letters, digits, underscores and slashes")
     mocap_T_phantom = None if fields.get("mocap_T_phantom") is None else pose("mocap_T_phantom")
     return Rig(marker_T_camera, round(latency_s * 1e9), mocap_T_phantom, world_frame_id)
+
+
+def load_rig(name: str | Path | None) -> Rig | None:
+    """For an optional argument."""
+    return read_rig(Path(name).expanduser()) if name else None
 
 
 def _number(value: Any) -> float:

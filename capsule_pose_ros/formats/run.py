@@ -15,13 +15,13 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
-from capsule_pose_ros.formats.image import EncodedFrame, read_image
-from capsule_pose_ros.formats.text import Table, read_text
+from capsule_pose_ros.formats.image import EncodedFrame, check_fits, read_image
+from capsule_pose_ros.formats.table import Table
+from capsule_pose_ros.formats.text import read_text
 from capsule_pose_ros.formats.tum import format_stamp, read_tum, tum_lines
+from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 
 FORMAT_VERSION = 1
-DEFAULT_WORLD_FRAME_ID = "phantom"
-SIMULATED_WORLD_FRAME_ID = "sim_phantom"
 MAX_FRAMES = 500_000
 JPEG_QUALITY = 95
 
@@ -59,14 +59,6 @@ class Run:
 
 def is_run(path: Path) -> bool:
     return (path / "rgb.txt").is_file()
-
-
-def check_fits(what: object, image: np.ndarray, camera: CameraModel) -> None:
-    if image.shape[:2] != (camera.height, camera.width):
-        raise InputError(
-            f"{what} is {image.shape[1]}x{image.shape[0]}, but the calibration is for {camera.width}x{camera.height}. "
-            "Use the calibration of this camera at this size."
-        )
 
 
 def read_run(folder: Path) -> Run:

@@ -9,7 +9,7 @@ from pathlib import Path
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.pose_rows import is_pose, trajectory_from_rows
-from capsule_pose_ros.formats.text import Table
+from capsule_pose_ros.formats.table import Table
 
 COLUMNS = ("tx", "ty", "tz", "qx", "qy", "qz", "qw")
 LAYOUT = f"`seconds {' '.join(COLUMNS)}`"

@@ -42,6 +42,8 @@ MIN_SUPPORT = 0.3
 HOPELESS_SUPPORT = 0.1
 SETTLED_SUPPORT = 0.5
 MAX_PASSES = 3
+# This bounds the cost of a frame: after so many passes in all, each start that is still to be tried gets just one.
+FRAME_PASSES = 4
 MIN_PROGRESS = 1.1
 # Below a settled support, the covariance grows with this power of the shortfall.
 DOUBT_POWER = 4
@@ -66,45 +68,19 @@ class Alignment:
 
 
 class Aligner:
+    """One pass through some stages."""
+
     def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
         self._patches, self._matrix, self._depth_m = patches, view.matrix, depth_m
         self._strides = STRIDE * np.repeat([depth_m, 1.0], 3)
         self._index = PatchIndex(patches, view)
-        self.passes_run = 0
-
-    def align(
-        self,
-        detail: np.ndarray,
-        camera_T_world: Pose,
-        stages: tuple[Stage, ...],
-        displacement_m: float = 0.0,
-        passes: int = MAX_PASSES,
-    ) -> Alignment | None:
-        """None unless the frame bears the result out. The wall is known to move by `displacement_m` or more."""
-        if self.is_soft(displacement_m):
-            stages = (*stages[:-1], LOOSE)
-        result, to_beat = self._run(stages, detail, camera_T_world, displacement_m), HOPELESS_SUPPORT
-        for _ in range(passes - 1):
-            if result is None or result.settled or result.support < to_beat:
-                break
-            to_beat = MIN_PROGRESS * result.support
-            result = self._run((MIDDLE, LOOSE), detail, result.camera_T_world, displacement_m)
-        return result if result and len(result.points_m) >= MIN_AGREEING and result.support >= MIN_SUPPORT else None
-
-    def warm_up(self, detail: np.ndarray) -> None:
-        """Calls each kernel once, with made-up matches for those that a blank `detail` would not reach."""
-        self.align(detail, Pose.identity(), FROM_NEARBY)
-        points_m, matches = np.eye(3, dtype=np.float32) + 1, np.tile([0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0], (3, 1))
-        chi2 = resect(self._matrix, np.eye(3, 4), points_m, matches, FINE.slacks_px, self._strides)
-        flex(self._matrix, np.eye(3, 4), points_m, matches, np.zeros_like(chi2), 1.0, 0.0, GLANCE)
 
     def is_soft(self, displacement_m: float) -> bool:
         return displacement_m > SOFT_SHARE * self._depth_m
 
-    def _run(
+    def run(
         self, stages: tuple[Stage, ...], detail: np.ndarray, start: Pose, displacement_m: float
     ) -> Alignment | None:
-        self.passes_run += 1
         pose = start.matrix
         nearby = self._index.nearby(pose, MARGIN_PX)
         for stage in stages:
@@ -126,3 +102,26 @@ class Aligner:
         return Alignment(
             Pose.from_matrix(pose), doubt * fit.covariance, points_m[agreeing], support, fit.size_m, settled
         )
+
+
+class Search:
+    """All the alignments of one frame. The wall is known to move by `displacement_m` or more."""
+
+    def __init__(self, aligner: Aligner, detail: np.ndarray, displacement_m: float = 0.0) -> None:
+        self._aligner, self.detail, self._displacement_m = aligner, detail, displacement_m
+        self.passes_run = 0
+
+    def align(self, camera_T_world: Pose, stages: tuple[Stage, ...], passes: int = MAX_PASSES) -> Alignment | None:
+        """None unless the frame bears the result out."""
+        if self._aligner.is_soft(self._displacement_m):
+            stages = (*stages[:-1], LOOSE)
+        last_pass = min(self.passes_run + passes, FRAME_PASSES)
+        result, to_beat = self._run(stages, camera_T_world), HOPELESS_SUPPORT
+        while result and not result.settled and result.support >= to_beat and self.passes_run < last_pass:
+            to_beat = MIN_PROGRESS * result.support
+            result = self._run((MIDDLE, LOOSE), result.camera_T_world)
+        return result if result and len(result.points_m) >= MIN_AGREEING and result.support >= MIN_SUPPORT else None
+
+    def _run(self, stages: tuple[Stage, ...], start: Pose) -> Alignment | None:
+        self.passes_run += 1
+        return self._aligner.run(stages, self.detail, start, self._displacement_m)

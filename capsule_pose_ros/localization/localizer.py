@@ -52,7 +52,8 @@ class Localizer:
         guess = self._motion.predict(stamp_ns)
         fix = self.solver.solve(frame.image_bgr, guess)
         if isinstance(fix, Reason):
-            return Estimate(stamp_ns, Reason.FEATURELESS if is_blurred(frame.image_bgr) else fix)
+            blurred = fix is Reason.UNFAMILIAR and is_blurred(frame.image_bgr)
+            return Estimate(stamp_ns, Reason.FEATURELESS if blurred else fix)
         if not self._motion.follow(stamp_ns, fix):
             return Estimate(stamp_ns, Reason.JUMP)
         if not self.tolerances.admit(fix.covariance):

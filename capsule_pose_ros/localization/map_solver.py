@@ -12,24 +12,22 @@ from capsule_pose_ros.localization.alignment import (
     FROM_AFAR,
     FROM_CLOSE,
     FROM_NEARBY,
-    MAX_PASSES,
     Aligner,
     Alignment,
-    Stage,
+    Search,
 )
 from capsule_pose_ros.localization.label_field import LabelField
 from capsule_pose_ros.localization.patches import Patches
 from capsule_pose_ros.localization.recognition import Recognizer
 from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier, working_view
+from capsule_pose_ros.localization.warm_up import load_kernels
 
 CROSS_CHECK_FRAMES = 20
 # The network sees the frame at each of these turns until it finds a place.
 ROLLS_RAD = (0.0, np.pi / 2, np.pi)
-# These bound the cost of a frame: after so many passes of alignment, no further turn is tried, and each place that
-# is still to be checked gets just one.
+# After so many passes of alignment, no further turn is tried.
 TURNING_PASSES = 2
-FRAME_PASSES = 4
 # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
 SAME_PLACE = 0.2
 # A guess this close is off by about a pixel.
@@ -62,17 +60,15 @@ class MapSolver:
         self.aligner = Aligner(Patches(*(model.arrays[name] for name in Patches._fields)), view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
         self._forget()
-        # The first call of each kernel loads or compiles it. No live frame should wait for that.
-        detail = extract_detail(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8)))
-        self.recognizer.recognize(detail)
-        self.aligner.warm_up(detail)
+        load_kernels()
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:
             self._forget()
-        detail, self.aligner.passes_run = extract_detail(self.rectify(image_bgr)), 0
-        tracked = self._track(detail, guess.inverse()) if guess else None
-        alignment = self._cross_check(detail, tracked) if tracked else self._relocalize(detail)
+        detail = extract_detail(self.rectify(image_bgr))
+        search = Search(self.aligner, detail, ASSUMED_DISPLACEMENT * self._displacement_m)
+        tracked = self._track(search, guess.inverse()) if guess else None
+        alignment = self._cross_check(search, tracked) if tracked else self._relocalize(search)
         if isinstance(alignment, Reason):
             return alignment
         rate = DISPLACEMENT_RATE if guess else 1.0
@@ -85,47 +81,39 @@ class MapSolver:
     def _forget(self) -> None:
         self._unchecked_frames, self._displacement_m, self._is_smooth = 0, 0.0, False
 
-    def _track(self, detail: np.ndarray, guess: Pose) -> Alignment | None:
+    def _track(self, search: Search, guess: Pose) -> Alignment | None:
         """While the guesses are good, as they are at a high frame rate, the coarse stages are skipped."""
-        tracked = self._align(detail, guess, FROM_CLOSE, 1) if self._is_smooth else None
+        tracked = search.align(guess, FROM_CLOSE, 1) if self._is_smooth else None
         if not (tracked and tracked.settled):
-            tracked = self._align(detail, guess, FROM_NEARBY)
+            tracked = search.align(guess, FROM_NEARBY)
         self._is_smooth = tracked is not None and self._same_place(guess, tracked.camera_T_world, SMOOTH_MISS)
         return tracked
 
-    def _align(
-        self, detail: np.ndarray, start: Pose, stages: tuple[Stage, ...], passes: int = MAX_PASSES
-    ) -> Alignment | None:
-        passes = min(passes, FRAME_PASSES - self.aligner.passes_run)
-        return self.aligner.align(detail, start, stages, ASSUMED_DISPLACEMENT * self._displacement_m, passes)
-
-    def _cross_check(self, detail: np.ndarray, tracked: Alignment) -> Alignment:
+    def _cross_check(self, search: Search, tracked: Alignment) -> Alignment:
         """Now and then, lets the network propose another place, in case the track has locked on to a look-alike."""
         self._unchecked_frames = (self._unchecked_frames + 1) % CROSS_CHECK_FRAMES
-        for start in self.recognizer.recognize(detail)[:1] if self._unchecked_frames == 0 else ():
+        for start in self.recognizer.recognize(search.detail)[:1] if self._unchecked_frames == 0 else ():
             if not self._same_place(start, tracked.camera_T_world):
-                rival = self._align(detail, start, FROM_AFAR)
+                rival = search.align(start, FROM_AFAR)
                 if rival and rival.support > CLEAR_LEAD * tracked.support:
                     return rival
         return tracked
 
-    def _relocalize(self, detail: np.ndarray) -> Alignment | Reason:
+    def _relocalize(self, search: Search) -> Alignment | Reason:
         found: list[Alignment] = []
         for roll_rad in ROLLS_RAD:
-            for start in self.recognizer.recognize(detail, roll_rad):
+            for start in self.recognizer.recognize(search.detail, roll_rad):
                 if not (found and self._same_place(start, found[0].camera_T_world)):
-                    alignment = self._align(detail, start, FROM_AFAR)
+                    alignment = search.align(start, FROM_AFAR)
                     found += [alignment] if alignment else []
-            if found or self.aligner.passes_run >= TURNING_PASSES:
+            if found or search.passes_run >= TURNING_PASSES:
                 break
         if not found:
             return Reason.UNFAMILIAR
         found.sort(key=lambda alignment: alignment.support)
         other, best = found[0], found[-1]
-        look_alike = best.support < CLEAR_LEAD * other.support and not self._same_place(
-            best.camera_T_world, other.camera_T_world
-        )
-        return Reason.AMBIGUOUS if look_alike else best
+        is_clear = best.support >= CLEAR_LEAD * other.support
+        return best if is_clear or self._same_place(best.camera_T_world, other.camera_T_world) else Reason.AMBIGUOUS
 
     def _same_place(self, a_T_world: Pose, b_T_world: Pose, reach: float = SAME_PLACE) -> bool:
         a_T_b = a_T_world @ b_T_world.inverse()

@@ -36,6 +36,28 @@ def pixel_grid(width: int, height: int) -> np.ndarray:
     return np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).astype(float)
 
 
+def unproject(camera: CameraModel, pixels: np.ndarray) -> np.ndarray:
+    """The slopes x/z and y/z (..., 2) of the rays through `pixels` (..., 2) of any lens."""
+    flat, distortion = pixels.reshape(-1, 1, 2), np.array(camera.distortion)
+    if camera.distortion_model == "equidistant":
+        return cv2.fisheye.undistortPoints(flat, camera.matrix, distortion).reshape(pixels.shape)
+    slopes = cv2.undistortPoints(flat, camera.matrix, distortion).reshape(pixels.shape)
+    # OpenCV stops after five iterations, short of convergence in the corners.
+    for _ in range(6):
+        slopes += (pixels - camera.project(np.insert(slopes, 2, 1.0, axis=-1))) / (camera.fx, camera.fy)
+    return slopes
+
+
+def poselib_camera(view: CameraModel) -> dict[str, object]:
+    """A pinhole view, as PoseLib takes it."""
+    return {
+        "model": "PINHOLE",
+        "width": view.width,
+        "height": view.height,
+        "params": [view.fx, view.fy, view.cx, view.cy],
+    }
+
+
 class Rectifier:
     """Resamples images of `camera` into the pinhole `view`. `valid` marks the pixels that the camera covers."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from capsule_pose_ros.core.pose import eyes_m
+from capsule_pose_ros.core.pose import eyes_m, unit
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.matching import CORRELATION, TEXELS, X, Y, new_scratch, sample
 from capsule_pose_ros.localization.patches import PATCH_TEXELS, Patches, place, texel_steps
@@ -24,13 +24,12 @@ def average_appearance(footage: Footage, poses: np.ndarray, patches: Patches, si
     templates = sums / (weights + 0.1)
     templates -= templates.mean(axis=1, keepdims=True)
     templates *= TEMPLATE_CONTRAST / (templates.std(axis=1, keepdims=True) + 1e-9)
-    sights /= np.linalg.norm(sights, axis=1, keepdims=True)
+    sights = unit(sights)
 
     tilts = np.linalg.solve(tilt_normals[:, :, :2] + TILT_DAMPING * np.eye(2), tilt_normals[:, :, 2:]).clip(-0.5, 0.5)
     lengths_m = np.linalg.norm(patches.axes_m, axis=2, keepdims=True)
     axes_m = patches.axes_m + tilts * lengths_m * patches.sights[:, None]
-    normals = np.cross(axes_m[:, 0], axes_m[:, 1])
-    normals = limit_tilt(normals / np.linalg.norm(normals, axis=1, keepdims=True), sights)
+    normals = limit_tilt(unit(np.cross(axes_m[:, 0], axes_m[:, 1])), sights)
     # Sliding the axes along the line of sight tilts the patch without changing how it looks from there.
     axes_m -= (axes_m @ normals[:, :, None]) / (normals * sights).sum(axis=1)[:, None, None] * sights[:, None]
     return patches._replace(

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial.transform import Rotation
+from tqdm import tqdm
 
+from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.pose import eyes_m
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.resection import apply_step, linearize, robust_weight
@@ -16,8 +18,6 @@ SOLVER_ITERATIONS = 40
 MEDIAN_SIGMAS = 1.538
 # A label counts half at this many deviations.
 LABEL_OUTLIER_SIGMAS = 4.0
-# With this many sightings, the images pin a frame down.
-PINNING_SIGHTINGS = 15
 # One step moves a point by at most this share of its distance.
 MAX_POINT_STEP = 0.2
 
@@ -39,13 +39,13 @@ def label_misses(footage: Footage, poses: np.ndarray) -> np.ndarray:
 
 def label_sigmas(footage: Footage, poses: np.ndarray, sightings: Sightings) -> np.ndarray:
     """The labels' deviation on one axis, in metres and radians, judged by the frames that the images pin down."""
-    pinned = np.bincount(sightings.frames, minlength=len(footage)) >= PINNING_SIGHTINGS
+    pinned = sightings.pinned(len(footage))
     return robust_sigmas(label_misses(footage, poses)[pinned if pinned.any() else ...])
 
 
 def robust_sigmas(steps: np.ndarray) -> np.ndarray:
     """The deviation on one axis of pose steps (n, 6), in metres and radians."""
-    return np.median(np.linalg.norm(steps.reshape(-1, 2, 3), axis=2), axis=0) / MEDIAN_SIGMAS + 1e-9
+    return np.median(lengths(steps), axis=0) / MEDIAN_SIGMAS + 1e-9
 
 
 def adjust(
@@ -62,10 +62,10 @@ def adjust(
     reach_m = np.linalg.norm(points_m[points] - eyes_m(poses)[frames], axis=1)
     distances_m = np.bincount(points, reach_m, len(points_m)) / counts + 1e-9
     couplings, chi2 = np.empty((len(frames), 6, 3), np.float32), np.empty(len(frames))
-    for slack_px in slacks_px:
+    for slack_px in tqdm(slacks_px, "Adjusting", leave=False, disable=None):
         by_pose, by_point = _normals(footage.view.matrix, poses, points_m, sightings, slack_px, couplings, chi2)
         misses = label_misses(footage, poses)
-        deviations = np.linalg.norm(misses.reshape(-1, 2, 3), axis=2) / sigmas
+        deviations = lengths(misses) / sigmas
         trust = np.repeat(sigmas**-2 / (1 + (deviations / LABEL_OUTLIER_SIGMAS) ** 2), 3, axis=1)
         by_pose[:, range(6), range(6)] += trust
         by_pose[:, :, 6] += trust * misses

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 
-Result = TypeVar("Result")
+# With this many sightings, the images pin a frame down.
+PINNING_SIGHTINGS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +52,10 @@ class Sightings(NamedTuple):
     def select(self, rows: np.ndarray | slice) -> Sightings:
         return Sightings(self.frames[rows], self.points[rows], self.matches[rows])
 
+    def pinned(self, frames: int) -> np.ndarray:
+        """For each of so many frames, whether the images pin it down."""
+        return np.bincount(self.frames, minlength=frames) >= PINNING_SIGHTINGS
+
     def of_frame(self, frame: int) -> Sightings:
         return self.select(slice(*np.searchsorted(self.frames, (frame, frame + 1))))
 
@@ -60,12 +63,3 @@ class Sightings(NamedTuple):
         """Those of the points in the mask `kept`, renumbered to match `points[kept]`."""
         frames, points, matches = self.select(kept[self.points])
         return Sightings(frames, (np.cumsum(kept) - 1)[points], matches)
-
-
-def in_parallel(function: Callable[[int], Result], count: int) -> list[Result]:
-    """`function` of each index. The kernels and OpenCV release the interpreter's lock, so threads suffice."""
-    pool = ThreadPoolExecutor(min(numba.config.NUMBA_NUM_THREADS, 8))  # type: ignore[attr-defined]
-    try:
-        return list(pool.map(function, range(count)))
-    finally:
-        pool.shutdown(cancel_futures=True)

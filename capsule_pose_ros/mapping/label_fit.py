@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 
 from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF
+from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.localization.label_field import LabelField, bump_heights, pose_features
-from capsule_pose_ros.mapping.bundle import PINNING_SIGHTINGS, label_misses, robust_sigmas
+from capsule_pose_ros.mapping.bundle import label_misses, robust_sigmas
 from capsule_pose_ros.mapping.footage import Footage
 from capsule_pose_ros.mapping.survey import Survey
 
@@ -23,7 +24,7 @@ MAX_REMAINING_SHARE = 0.8
 def fit_label_field(footage: Footage, survey: Survey) -> tuple[LabelField, np.ndarray]:
     """The field, and the labels' deviation (metres, radians) that remains on stretches that it was not fitted to."""
     misses, sigmas = label_misses(footage, survey.poses), survey.label_sigmas
-    pinned = np.bincount(survey.sightings.frames, minlength=len(footage)) >= PINNING_SIGHTINGS
+    pinned = survey.sightings.pinned(len(footage))
     rows = np.flatnonzero(pinned & (np.abs(misses) < 6 * np.repeat(sigmas, 3)).all(axis=1))
     rows = rows[:: len(rows) // MAX_BUMPS + 1]
     features, misses = pose_features(survey.poses[rows]), misses[rows]
@@ -37,6 +38,6 @@ def fit_label_field(footage: Footage, survey: Survey) -> tuple[LabelField, np.nd
         remaining = np.vstack([np.linalg.solve(inverse[np.ix_(f, f)], steps[f]) for f in folds])
         if (share := float(np.mean(robust_sigmas(remaining) / sigmas))) < best_share:
             # What remains lies mostly along one axis, and is far larger in some stretches than in others.
-            worst = np.quantile(np.linalg.norm(remaining.reshape(-1, 2, 3), axis=2), 0.95, axis=0) / SIGMAS_95_3DOF
+            worst = np.quantile(lengths(remaining), 0.95, axis=0) / SIGMAS_95_3DOF
             best, best_share = (LabelField(scales, features * scales, steps), worst), share
     return best

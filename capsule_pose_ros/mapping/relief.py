@@ -31,3 +31,8 @@ def local_planes(anchors_m: np.ndarray, rays: np.ndarray) -> np.ndarray:
     along = (planes * rays).sum(axis=1)
     bounded = np.clip(along, 0.7 * nearness.min(), 1.4 * nearness.max())
     return np.where((along == bounded)[:, None], planes, bounded[:, None] * (0.0, 0.0, 1.0))
+
+
+def on_planes(planes: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """The points (n, 3) at which rays meet their `local_planes`."""
+    return rays / (planes * rays).sum(axis=1, keepdims=True)

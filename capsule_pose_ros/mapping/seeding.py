@@ -2,8 +2,9 @@
 
 import cv2
 import numpy as np
+from tqdm import tqdm
 
-from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.matching import (
     CORRELATION,
@@ -21,7 +22,7 @@ from capsule_pose_ros.localization.resection import linearize
 from capsule_pose_ros.localization.texture import LEVELS, MASKED, detail_level
 from capsule_pose_ros.localization.view import pixel_rays
 from capsule_pose_ros.mapping.footage import Footage
-from capsule_pose_ros.mapping.relief import MIN_ANCHORS, local_planes
+from capsule_pose_ros.mapping.relief import MIN_ANCHORS, local_planes, on_planes
 
 # The distance between patches on each level, in that level's pixels.
 SPACINGS_PX = (12, 9, 7)
@@ -41,7 +42,7 @@ def add_patches(footage: Footage, poses: np.ndarray, patches: Patches, anchors_m
     """`patches` and new ones from the frames in `anchors_m`, which gives the world points known in each."""
     index, fresh = PatchIndex(patches, footage.view), Patches.blank(0)
     matrix = footage.view.matrix
-    for frame, known_m in anchors_m.items():
+    for frame, known_m in tqdm(anchors_m.items(), "Cutting patches", leave=False, disable=None):
         camera_T_world = Pose.from_matrix(poses[frame])
         near = patches.select(index.nearby(poses[frame]))
         near = near.joined(fresh.select(PatchIndex(fresh, footage.view).nearby(poses[frame])))
@@ -77,10 +78,10 @@ def _seeds(footage: Footage, frame: int, world_T_camera: Pose, covering: np.ndar
         scales.append(np.full(len(pixels[-1]), 2.0**level))
     rays = pixel_rays(footage.view, np.concatenate(pixels))
     planes = local_planes(anchors_m, rays)
-    points_m = rays / (planes * rays).sum(axis=1, keepdims=True)
-    sights = _unit(rays)
-    normals = limit_tilt(_unit(planes), sights)
-    across = _unit(np.cross((0.0, 1.0, 0.0), normals))
+    points_m = on_planes(planes, rays)
+    sights = unit(rays)
+    normals = limit_tilt(unit(planes), sights)
+    across = unit(np.cross((0.0, 1.0, 0.0), normals))
     # The texel that covers one pixel's area, on this tilted plane and this far from the axis.
     sizes_m = np.concatenate(scales) * points_m[:, 2] / footage.view.fx / np.sqrt((normals * rays).sum(axis=1))
     axes_m = np.stack([across, np.cross(normals, across)], axis=1) * sizes_m[:, None, None]
@@ -92,12 +93,8 @@ def _seeds(footage: Footage, frame: int, world_T_camera: Pose, covering: np.ndar
 def limit_tilt(normals: np.ndarray, sights: np.ndarray) -> np.ndarray:
     """Turns unit normals, which point away from the camera, to within `MAX_TILT_RAD` of their line of sight."""
     cosines = (normals * sights).sum(axis=1, keepdims=True)
-    limited = np.cos(MAX_TILT_RAD) * sights + np.sin(MAX_TILT_RAD) * _unit(normals - cosines * sights)
+    limited = np.cos(MAX_TILT_RAD) * sights + np.sin(MAX_TILT_RAD) * unit(normals - cosines * sights)
     return np.where(cosines < np.cos(MAX_TILT_RAD), limited, normals)
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30)
 
 
 @kernel

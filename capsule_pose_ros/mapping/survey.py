@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from tqdm import tqdm
 
 from capsule_pose_ros.core.pose import Pose, eyes_m
-from capsule_pose_ros.localization.alignment import FROM_AFAR, Aligner
+from capsule_pose_ros.localization.alignment import FROM_AFAR, Aligner, Search
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
 from capsule_pose_ros.localization.resection import INLIER_CHI2
 from capsule_pose_ros.mapping.appearance import average_appearance
-from capsule_pose_ros.mapping.bundle import PINNING_SIGHTINGS, adjust, label_sigmas
-from capsule_pose_ros.mapping.footage import Footage, Sightings, in_parallel
+from capsule_pose_ros.mapping.bundle import adjust, label_sigmas
+from capsule_pose_ros.mapping.footage import PINNING_SIGHTINGS, Footage, Sightings
+from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.mapping.seeding import MAX_DEPTH_SIGMA, add_patches
 from capsule_pose_ros.mapping.tracks import track_corners
 
@@ -77,11 +79,8 @@ def next_survey(footage: Footage, survey: Survey) -> Survey:
     corners = survey.sightings.select(slice(0 if survey.rounds else None))
     anchors_m = {frame: survey.patches.points_m[corners.of_frame(frame).points] for frame in frames}
     patches = add_patches(footage, survey.poses, survey.patches if survey.rounds else Patches.blank(0), anchors_m)
-    count, poses, radius = (
-        len(patches.points_m),
-        survey.poses.copy(),
-        SEARCH_RADII[min(survey.rounds, len(SEARCH_RADII) - 1)],
-    )
+    count, poses = len(patches.points_m), survey.poses.copy()
+    radius = SEARCH_RADII[min(survey.rounds, len(SEARCH_RADII) - 1)]
 
     tried = _look_everywhere(footage, poses, patches, radius)
     tries = np.bincount(tried.points, tried.matches[:, CORRELATION] >= 0, count)
@@ -96,7 +95,7 @@ def next_survey(footage: Footage, survey: Survey) -> Survey:
     kept = (hits >= MIN_SIGHTINGS) & (hits >= MIN_FOUND_SHARE * tries) & (result.vagueness < MAX_DEPTH_SIGMA)
     kept[np.argsort(-(hits * qualities * kept))[MAX_PATCHES:]] = False
     found = found.of_points(kept)
-    if np.bincount(found.frames, minlength=1).max() < PINNING_SIGHTINGS:
+    if not found.pinned(len(footage)).any():
         raise MappingError(
             "the frames do not agree with their poses. Check the calibrations of the camera and the rig."
         )
@@ -110,8 +109,8 @@ def widened(survey: Survey, footage: Footage, surveyed: np.ndarray) -> Survey:
     """The survey of all of `footage`, from that of the frames in the mask `surveyed`."""
     poses, aligner = footage.labels.copy(), Aligner(survey.patches, footage.view, survey.depth_m)
     poses[surveyed] = survey.poses
-    for frame in np.flatnonzero(~surveyed):
-        if alignment := aligner.align(footage.details[frame], Pose.from_matrix(poses[frame]), FROM_AFAR):
+    for frame in tqdm(np.flatnonzero(~surveyed), "Aligning held-back frames", leave=False, disable=None):
+        if alignment := Search(aligner, footage.details[frame]).align(Pose.from_matrix(poses[frame]), FROM_AFAR):
             poses[frame] = alignment.camera_T_world.matrix
     return next_survey(footage, replace(survey, poses=poses))
 
@@ -123,7 +122,7 @@ def _look_everywhere(footage: Footage, poses: np.ndarray, patches: Patches, radi
         rows = index.best(index.nearby(poses[frame]), poses[frame], SURVEY_CELLS_PX)
         return rows, match_all(footage.details[frame], patches, rows, matrix @ poses[frame], radius)
 
-    return Sightings.gather(in_parallel(look, len(footage)))
+    return Sightings.gather(in_parallel(look, len(footage), "Finding patches"))
 
 
 def _median_depth_m(poses: np.ndarray, points_m: np.ndarray, sightings: Sightings) -> float:

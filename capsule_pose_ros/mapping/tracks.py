@@ -1,18 +1,18 @@
 """Corners followed from frame to frame: the first rough depth, before there is a map to match."""
 
+import math
+
 import cv2
 import numpy as np
 
-from capsule_pose_ros.core.pose import eyes_m
+from capsule_pose_ros.core.pose import eyes_m, unit
 from capsule_pose_ros.localization.matching import XX, YY, X, Y
-from capsule_pose_ros.localization.texture import MASKED, detail_level
 from capsule_pose_ros.localization.view import pixel_rays
-from capsule_pose_ros.mapping.footage import Footage, Sightings, in_parallel
+from capsule_pose_ros.mapping.corners import SPACING_PX, find_corners, follow, trackable
+from capsule_pose_ros.mapping.footage import Footage, Sightings
+from capsule_pose_ros.mapping.parallel import in_parallel
 
 CORNERS = 120
-SPACING_PX = 12
-WINDOW_PX = 16
-MAX_ROUND_TRIP_PX = 0.7
 # Tracks drift, and more so the longer they are.
 TRACK_SIGMA_PX = 0.5
 MAX_TRACK_FRAMES = 30
@@ -20,39 +20,11 @@ MIN_TRACK_FRAMES = 4
 BATCH_FRAMES = 300
 
 
-def trackable(detail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The finest level as an 8-bit image, and the mask of the pixels that are clear of glints."""
-    level = detail_level(detail, 0)
-    usable = level != MASKED
-    image = cv2.GaussianBlur((level * usable).view(np.uint8) ^ 128, (0, 0), 0.9)
-    return image, cv2.erode(usable.view(np.uint8), np.ones((7, 7), np.uint8))
-
-
-def find_corners(image: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
-    corners = cv2.goodFeaturesToTrack(image, count, 0.01, SPACING_PX, mask=mask, blockSize=7)
-    return np.zeros((0, 2), np.float32) if corners is None else corners[:, 0]
-
-
-def follow(
-    before: np.ndarray, after: np.ndarray, after_H_before: np.ndarray, pixels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where `pixels` of one image lie in the next, given a rough homography, and which of them were found."""
-    if not len(pixels):
-        return pixels, np.zeros(0, bool)
-    size, window = before.shape[::-1], (WINDOW_PX, WINDOW_PX)
-    warped = cv2.warpPerspective(before, after_H_before, size, borderValue=(128,))
-    start = cv2.perspectiveTransform(pixels[None], after_H_before)[0]
-    criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
-    flow = cv2.calcOpticalFlowPyrLK
-    end, found, _ = flow(warped, after, start, start.copy(), winSize=window, maxLevel=2, criteria=criteria)
-    back, _, _ = flow(after, warped, end, end.copy(), winSize=window, maxLevel=2, criteria=criteria)
-    inside = ((end > 4) & (end < np.subtract(size, 5))).all(axis=1)
-    return end, (found[:, 0] > 0) & inside & (np.linalg.norm(back - start, axis=1) < MAX_ROUND_TRIP_PX)
-
-
 def track_corners(footage: Footage) -> tuple[np.ndarray, Sightings]:
     """The tracked points (n, 3), triangulated with the given poses, and where each was seen."""
-    batches = in_parallel(lambda batch: _track_batch(footage, batch), -(-len(footage) // BATCH_FRAMES))
+    batches = in_parallel(
+        lambda batch: _track_batch(footage, batch), math.ceil(len(footage) / BATCH_FRAMES), "Following corners"
+    )
     sightings = Sightings.gather(frame for batch in batches for frame in batch)
     _, numbers, lengths = np.unique(sightings.points, return_inverse=True, return_counts=True)
     sightings = sightings._replace(points=numbers).of_points(lengths >= MIN_TRACK_FRAMES)
@@ -68,9 +40,8 @@ def _track_batch(footage: Footage, batch: int) -> list[tuple[np.ndarray, np.ndar
         if before is not None:
             turn = footage.labels[frame, :, :3] @ footage.labels[frame - 1, :, :3].T
             pixels, found = follow(before, image, matrix @ turn @ np.linalg.inv(matrix), pixels)
-            found &= (frame - ids // CORNERS < MAX_TRACK_FRAMES) & (
-                footage.stretches[frame] == footage.stretches[frame - 1]
-            )
+            found &= frame - ids // CORNERS < MAX_TRACK_FRAMES
+            found &= footage.stretches[frame] == footage.stretches[frame - 1]
             found[found] = mask[pixels[found, 1].astype(int), pixels[found, 0].astype(int)] > 0
             ids, pixels = ids[found], pixels[found]
         if len(ids) < 0.8 * CORNERS:
@@ -90,8 +61,7 @@ def _triangulate(footage: Footage, sightings: Sightings) -> np.ndarray:
     frames, points, matches = sightings
     if not len(points):
         return np.zeros((0, 3))
-    rays = np.einsum("nji,nj->ni", footage.labels[frames, :, :3], pixel_rays(footage.view, matches[:, [X, Y]]))
-    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    rays = unit(np.einsum("nji,nj->ni", footage.labels[frames, :, :3], pixel_rays(footage.view, matches[:, [X, Y]])))
     eyes = eyes_m(footage.labels)[frames]
     first = np.unique(points, return_index=True)[1]
     baseline, parallax = np.cross(rays, eyes - eyes[first][points]), np.cross(rays, rays[first][points])

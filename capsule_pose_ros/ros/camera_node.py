@@ -14,16 +14,19 @@ from std_msgs.msg import Float64
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import Capture
 from capsule_pose_ros.devices.grabber import Grabber
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera
 from capsule_pose_ros.formats.messages import camera_from_info
+from capsule_pose_ros.formats.world_frame import choose_world_frame
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.camera_setup import set_up_camera
+from capsule_pose_ros.ros.graph_node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode
 from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message, pose_message
 from capsule_pose_ros.ros.monitor import RECORDING_ENDED
-from capsule_pose_ros.ros.mounting import Mounting, choose_world_frame
-from capsule_pose_ros.ros.node import DIAGNOSTICS_PERIOD_S, LATCHED, Diagnosis, GraphNode
-from capsule_pose_ros.ros.parameters import SIMULATOR, TRUTH_TOPIC, CameraParameters
+from capsule_pose_ros.ros.mounting import Mounting
+from capsule_pose_ros.ros.node import LATCHED
+from capsule_pose_ros.ros.parameters import SIMULATOR, CameraParameters
 
 POLL_S = 0.1
 # Enough for a recorder to ride out a short stall of its disk.
@@ -45,12 +48,12 @@ class CameraNode(GraphNode[CameraParameters]):
         self._size: tuple[int, int] | None = None
         self._rate, self._wrong_rate_s = Rate(), 0.0
 
-        self._images = self.publisher(Image, "camera/image_raw", IMAGE_QUEUE)
+        self._images = self.publisher(Image, topics.IMAGE, IMAGE_QUEUE)
         self._jpegs = self.publisher(CompressedImage, f"{self._images.topic_name}/compressed", IMAGE_QUEUE)
-        self._infos = self.publisher(CameraInfo, "camera/camera_info")
-        self._truths = self.publisher(PoseStamped, TRUTH_TOPIC) if setup.source.has_truth else None
+        self._infos = self.publisher(CameraInfo, topics.CAMERA_INFO)
+        self._truths = self.publisher(PoseStamped, topics.SOURCE_TRUTH) if setup.source.has_truth else None
         self._clock_out = self.publisher(Clock, "/clock", 1) if sets_clock else None
-        self.publisher(Float64, "camera/latency", LATCHED).publish(Float64(data=(setup.latency_ns or 0) * 1e-9))
+        self.publisher(Float64, topics.LATENCY, LATCHED).publish(Float64(data=(setup.latency_ns or 0) * 1e-9))
         self.create_service(SetCameraInfo, "camera/set_camera_info", self._set_camera_info)
         self.start_worker(self._stream)
 

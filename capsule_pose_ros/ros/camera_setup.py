@@ -7,14 +7,12 @@ from pathlib import Path
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.capture import CaptureSettings, Source
+from capsule_pose_ros.devices.products import PRODUCTS
 from capsule_pose_ros.devices.sources import open_source
 from capsule_pose_ros.formats.camera_yaml import read_camera
-from capsule_pose_ros.formats.rig import Rig, read_rig
-from capsule_pose_ros.ros.parameters import SIMULATOR, CameraParameters, SharedParameters
+from capsule_pose_ros.formats.rig import Rig, load_rig
+from capsule_pose_ros.ros.parameters import SIMULATOR, CameraParameters
 from capsule_pose_ros.ros.simulator import SimulatedSource
-from capsule_pose_ros.simulation.cameras import CAMERAS
-
-INTERLACED_CAMERA = "voyager"
 
 
 @dataclass(frozen=True)
@@ -31,29 +29,26 @@ class CameraSetup:
     latency_ns: int | None
 
 
-def load_rig(settings: SharedParameters) -> Rig | None:
-    return read_rig(Path(settings.rig).expanduser()) if settings.rig else None
-
-
 def set_up_camera(settings: CameraParameters, recorded_stamps: bool = False) -> CameraSetup:
-    if settings.camera not in CAMERAS:
-        raise InputError(f"camera_node needs to know its camera. Set `camera` to one of {', '.join(CAMERAS)}.")
-    usual = CAMERAS[settings.camera]
+    if settings.camera not in PRODUCTS:
+        raise InputError(f"camera_node needs to know its camera. Set `camera` to one of {', '.join(PRODUCTS)}.")
+    usual = PRODUCTS[settings.camera]
     if settings.source == SIMULATOR:
-        return CameraSetup(SimulatedSource(settings), usual.rate_hz, usual.model, None, 0)
+        simulated = SimulatedSource(settings)
+        return CameraSetup(simulated, usual.rate_hz, simulated.camera, None, 0)
 
     capture = CaptureSettings(
-        settings.width or usual.model.width,
-        settings.height or usual.model.height,
+        settings.width or usual.width,
+        settings.height or usual.height,
         settings.rate_hz or usual.rate_hz,
         settings.pixel_format,
-        settings.camera == INTERLACED_CAMERA if settings.deinterlace == "auto" else settings.deinterlace == "true",
+        usual.interlaced if settings.deinterlace == "auto" else settings.deinterlace == "true",
         settings.black_level,
         settings.gains_rgb,
         settings.loop,
         recorded_stamps,
     )
-    rig = load_rig(settings)
+    rig = load_rig(settings.rig)
     given = read_camera(Path(settings.calibration).expanduser()) if settings.calibration else None
     source = open_source(settings.source, capture, rig, given)
     if source.is_live and recorded_stamps:

@@ -13,11 +13,11 @@ import rclpy
 from diagnostic_msgs.msg import DiagnosticStatus
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.ros.graph import Graph, describe_graph
 from capsule_pose_ros.ros.messages import status_values
 from capsule_pose_ros.ros.monitor import Monitor
-from capsule_pose_ros.ros.node import opened, spin
 from capsule_pose_ros.ros.parameters import (
     CameraParameters,
     GraphOptions,
@@ -25,6 +25,7 @@ from capsule_pose_ros.ros.parameters import (
     PoseParameters,
     parameters_from,
 )
+from capsule_pose_ros.ros.spinning import opened, spin
 from capsule_pose_ros.ros.supervisor import Supervisor
 
 PARTS = {"camera_node": "camera", "mocap_node": "mocap", "pose_node": "model"}
@@ -84,7 +85,7 @@ def check_up(values: Mapping[str, Any], seconds: float) -> Iterator[Finding]:
 def _set_apart(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Moves the graph to a namespace of its own, and gives the rules that still connect it to topics outside."""
     camera, mocap = parameters_from(CameraParameters, values), parameters_from(MocapParameters, values)
-    names = ["camera/image_raw", "camera/camera_info"] if camera.camera == "none" else []
+    names = [topics.IMAGE, topics.CAMERA_INFO] if camera.camera == "none" else []
     # A name here that is no topic gives a rule that matches nothing.
     names += filter(RELATIVE_TOPIC.fullmatch, (mocap.mocap, mocap.phantom_body))
     home = PurePosixPath("/", parameters_from(GraphOptions, values).namespace)

@@ -3,12 +3,12 @@
 import math
 import time
 from collections import deque
-from functools import partial
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped
 from std_msgs.msg import Float64
 
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.monitor import QUEUE, Monitor
@@ -26,15 +26,9 @@ class DemoMonitor(Monitor):
         self.poses = Rate()
         self._started_s: float | None = None
         self._latencies_ms: deque[float] = deque(maxlen=KEPT_SAMPLES)
-        self._errors: dict[str, deque[float]] = {kind: deque(maxlen=KEPT_SAMPLES) for kind in ("position", "rotation")}
-        self.subscribe(PoseStamped, "capsule/pose", self._on_pose, best_effort(QUEUE))
-        for kind, errors in self._errors.items():
-            self.subscribe(
-                Float64,
-                f"mocap/{kind}_error",
-                partial(lambda to, error: to.append(error.data), errors),
-                best_effort(QUEUE),
-            )
+        self._errors_mm = self._collect(topics.POSITION_ERROR, 1e3)
+        self._errors_deg = self._collect(topics.ROTATION_ERROR, math.degrees(1))
+        self.subscribe(PoseStamped, topics.POSE, self._on_pose, best_effort(QUEUE))
         self.every(1.0, self._print_line)
 
     @property
@@ -53,13 +47,18 @@ class DemoMonitor(Monitor):
             f"  poses     {self.poses.total}, at {self.poses.total / self.elapsed_s:.1f} a second{share}",
             f"  latency   median {median_ms:.1f} ms, p99 {p99_ms:.1f} ms from exposure to pose, rendering included",
         ]
-        if all(self._errors.values()):
-            for kind, scale, unit in (("position", 1e3, "mm"), ("rotation", math.degrees(1), "deg")):
-                errors = np.array(self._errors[kind]) * scale
+        if self._errors_mm and self._errors_deg:
+            for kind, kept, unit in (("position", self._errors_mm, "mm"), ("rotation", self._errors_deg, "deg")):
+                errors = np.array(kept)
                 figures = {"median": np.median(errors), "RMSE": np.sqrt(np.mean(errors**2)), "worst": errors.max()}
                 lines.append(f"  {kind}  " + ", ".join(f"{name} {value:.2f} {unit}" for name, value in figures.items()))
             lines.append("The errors include the noise of the simulated motion capture.")
         return "\n".join(lines)
+
+    def _collect(self, topic: str, scale: float) -> deque[float]:
+        kept: deque[float] = deque(maxlen=KEPT_SAMPLES)
+        self.subscribe(Float64, topic, lambda error: kept.append(scale * error.data), best_effort(QUEUE))
+        return kept
 
     def _on_pose(self, pose: PoseStamped) -> None:
         self._started_s = self._started_s or time.monotonic()

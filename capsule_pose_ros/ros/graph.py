@@ -10,9 +10,9 @@ from typing import Any
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.model import read_card
 from capsule_pose_ros.formats.resources import resource_path
-from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID
-from capsule_pose_ros.ros.camera_setup import load_rig, set_up_camera
-from capsule_pose_ros.ros.mounting import choose_world_frame
+from capsule_pose_ros.formats.rig import load_rig
+from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID, choose_world_frame
+from capsule_pose_ros.ros.camera_setup import set_up_camera
 from capsule_pose_ros.ros.parameter_file import read_parameter_file, refuse_unknown
 from capsule_pose_ros.ros.parameters import (
     ARGUMENTS,
@@ -61,7 +61,7 @@ def describe_graph(values: Mapping[str, Any], with_pose_node: bool = True) -> Gr
     source = set_up_camera(camera, options.use_sim_time).source if camera.camera != "none" else None
     if not re.fullmatch(r"(/[A-Za-z_]\w*)*/?", "/" + options.namespace.strip("/"), re.ASCII):
         raise InputError(f"`{options.namespace}` is not a ROS namespace. Use letters, digits, underscores and slashes.")
-    rig = load_rig(camera)
+    rig = load_rig(camera.rig)
     card = read_card(pose.model) if with_pose_node else None
 
     if source and source.is_live and card and card.world_frame_id == SIMULATED_WORLD_FRAME_ID:

@@ -11,15 +11,17 @@ from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
-from capsule_pose_ros.formats.rig import Rig
+from capsule_pose_ros.formats.rig import Rig, load_rig
+from capsule_pose_ros.formats.world_frame import choose_world_frame
 from capsule_pose_ros.ros.cadence import Rate
-from capsule_pose_ros.ros.camera_setup import load_rig
+from capsule_pose_ros.ros.graph_node import Diagnosis, GraphNode
 from capsule_pose_ros.ros.messages import pose_message, tf_message
 from capsule_pose_ros.ros.mocap_sources import QUEUE, MotiveSource, TopicSource
-from capsule_pose_ros.ros.mounting import Mounting, choose_world_frame
-from capsule_pose_ros.ros.node import Diagnosis, GraphNode, best_effort
-from capsule_pose_ros.ros.parameters import RAW_TOPICS, MocapParameters
+from capsule_pose_ros.ros.mounting import Mounting
+from capsule_pose_ros.ros.node import best_effort
+from capsule_pose_ros.ros.parameters import MocapParameters
 from capsule_pose_ros.ros.scoring import Scorer
 from capsule_pose_ros.ros.trail import Trail
 from capsule_pose_ros.ros.truth import Truth
@@ -38,7 +40,7 @@ class MocapNode(GraphNode[MocapParameters]):
         super().__init__("mocap_node", MocapParameters)
         settings = self.settings
         # A source's own truth is calibrated already. With no rig, the tracked body is capsule_link itself.
-        rig, mounting = load_rig(settings) if settings.mocap != "auto" else None, Mounting(settings)
+        rig, mounting = load_rig(settings.rig) if settings.mocap != "auto" else None, Mounting(settings)
         self._world_frame_id = choose_world_frame(settings.world_frame_id, rig.world_frame_id if rig else None)
         self._truth = Truth(rig or Rig(mounting.link_T_camera), mounting.camera_T_link, bool(settings.phantom_body))
         self._scorer = Scorer()
@@ -48,13 +50,13 @@ class MocapNode(GraphNode[MocapParameters]):
         self._published_ns = -1
         self._rate, self._age_s = Rate(), 0.0
 
-        self._raw = [self.publisher(PoseStamped, topic, QUEUE) for topic in RAW_TOPICS]
-        self._poses = self.publisher(PoseStamped, "mocap/pose", QUEUE)
-        self._errors = [self.publisher(Float64, f"mocap/{kind}_error", QUEUE) for kind in ("position", "rotation")]
+        self._raw = [self.publisher(PoseStamped, topic, QUEUE) for topic in topics.RAW_BODIES]
+        self._poses = self.publisher(PoseStamped, topics.TRUTH, QUEUE)
+        self._errors = [self.publisher(Float64, name, QUEUE) for name in (topics.POSITION_ERROR, topics.ROTATION_ERROR)]
         self._tf = self.publisher(TFMessage, "/tf", QUEUE) if settings.publish_tf else None
         self._trail = Trail(self, "mocap/path")
-        self.subscribe(CameraInfo, "camera/camera_info", self._on_image, best_effort(QUEUE))
-        self.subscribe(PoseStamped, "capsule/pose", self._on_estimate, best_effort(QUEUE))
+        self.subscribe(CameraInfo, topics.CAMERA_INFO, self._on_image, best_effort(QUEUE))
+        self.subscribe(PoseStamped, topics.POSE, self._on_estimate, best_effort(QUEUE))
         self._source = (MotiveSource if "://" in settings.mocap else TopicSource)(self, self._on_body)
         self.every(BATCH_PERIOD_S, self._work)
         self.every(TRAIL_PERIOD_S, self._trail.publish)

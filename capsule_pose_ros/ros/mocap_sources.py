@@ -12,9 +12,11 @@ from tf2_msgs.msg import TFMessage
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.devices.natnet_client import NatNetClient
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
-from capsule_pose_ros.ros.node import GraphNode, best_effort
-from capsule_pose_ros.ros.parameters import TRUTH_TOPIC, MocapParameters
+from capsule_pose_ros.ros.graph_node import GraphNode
+from capsule_pose_ros.ros.node import best_effort
+from capsule_pose_ros.ros.parameters import MocapParameters
 
 # Packets are stamped as they arrive, so reading several at a time costs no accuracy.
 POLL_PERIOD_S = 0.02
@@ -61,7 +63,7 @@ class TopicSource:
         settings, self._sink = node.settings, sink
         if settings.mocap.lower() == "none":
             raise InputError("mocap_node has nothing to do with mocap:=none. Give natnet://HOST, or a topic.")
-        topic = TRUTH_TOPIC if settings.mocap == "auto" else settings.mocap
+        topic = topics.SOURCE_TRUTH if settings.mocap == "auto" else settings.mocap
         self._frames = _bodies(settings.body, settings)
         try:
             if topic.rpartition("/")[2] == "tf":
@@ -70,14 +72,14 @@ class TopicSource:
                 node.subscribe(TFMessage, topic, self._on_transforms, best_effort(QUEUE))
                 self.problem = f"no transforms to {' and '.join(self._frames)} arrive on {topic}"
                 return
-            topics = _bodies(topic, settings)
-            for body, name in enumerate(topics):
-                if node.resolve_topic_name(name) == node.resolve_topic_name("mocap/pose"):
+            names = _bodies(topic, settings)
+            for body, name in enumerate(names):
+                if node.resolve_topic_name(name) == node.resolve_topic_name(topics.TRUTH):
                     raise InputError(
                         "mocap/pose is what mocap_node publishes. Give the tracker's own topic, or remap it."
                     )
                 node.subscribe(PoseStamped, name, partial(self._on_pose, body), best_effort(QUEUE))
-            self.problem = f"no tracked poses arrive on {' and '.join(topics)}"
+            self.problem = f"no tracked poses arrive on {' and '.join(names)}"
         except InvalidTopicNameException as error:
             raise InputError(f"{error}\nGive `mocap` as natnet://HOST, or as a topic.") from None
 

@@ -1,19 +1,11 @@
-"""The frames that go out: the world's name, and `capsule_link` in place of the optical frame."""
+"""Gives a pose, covariance and velocity for `capsule_link`, in place of the optical frame."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.estimate import Fix
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
-from capsule_pose_ros.formats.run import DEFAULT_WORLD_FRAME_ID, SIMULATED_WORLD_FRAME_ID
 from capsule_pose_ros.ros.parameters import SharedParameters
-
-
-def choose_world_frame(*frame_ids: str | None) -> str:
-    """The first that is given. No setting renames a simulation, so a controller cannot take it for the rig."""
-    if SIMULATED_WORLD_FRAME_ID in frame_ids:
-        return SIMULATED_WORLD_FRAME_ID
-    return next(filter(None, frame_ids), DEFAULT_WORLD_FRAME_ID)
 
 
 class Mounting:

@@ -7,11 +7,9 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeVar
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.devices.products import PRODUCTS
 
-CAMERA_NAMES = ("naneye", "voyager", "potensic")
 SIMULATOR = "sim"
-RAW_TOPICS = ("mocap/raw/capsule", "mocap/raw/phantom")
-TRUTH_TOPIC = "camera/truth"
 
 
 def parameter(default: Any, help: str, choices: tuple[str, ...] = ()) -> Any:
@@ -38,7 +36,7 @@ class CameraParameters(SharedParameters):
     camera: str = parameter(
         "naneye",
         "The kind of camera; none when another node publishes the images.",
-        (*CAMERA_NAMES, "none"),
+        (*PRODUCTS, "none"),
     )
     source: str = parameter(SIMULATOR, "sim, a device, a URL, tcp://HOST:PORT, a pipe, a video file, a run or a bag.")
     calibration: str = parameter(

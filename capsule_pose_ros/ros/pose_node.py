@@ -12,27 +12,21 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Reason, Tolerances
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.messages import camera_from_info, frame_from_message, stamp_ns
 from capsule_pose_ros.formats.model import read_model
+from capsule_pose_ros.formats.world_frame import choose_world_frame
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.display import Display
+from capsule_pose_ros.ros.graph_node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode
 from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
-from capsule_pose_ros.ros.mounting import choose_world_frame
-from capsule_pose_ros.ros.node import (
-    DIAGNOSTICS_PERIOD_S,
-    LATCHED,
-    Diagnosis,
-    GraphNode,
-    PatientSubscription,
-    best_effort,
-)
+from capsule_pose_ros.ros.node import LATCHED, PatientSubscription, best_effort
 from capsule_pose_ros.ros.parameters import PoseParameters
 from capsule_pose_ros.ros.pose_output import PoseOutput
 from capsule_pose_ros.ros.process import release_free_memory
 from capsule_pose_ros.ros.status import State, Status
 
-IMAGE_TOPIC, INFO_TOPIC = "camera/image_raw", "camera/camera_info"
 NO_INFO = "no camera/camera_info has arrived. Publish the camera's calibration beside its images"
 NOT_CALIBRATED = "the camera is not calibrated. Run `capsule-pose calibrate camera`, and pass calibration:=FILE"
 WRONG_AGE = (
@@ -62,7 +56,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self._output = PoseOutput(self, settings, self._world_frame_id, tolerances)
         self._status = Status(self)
         self._display = Display(self, self._status, self._world_frame_id, model.arrays.get("points_m"))
-        self.subscribe(CameraInfo, INFO_TOPIC, self._on_info, best_effort(1), raw=True)
+        self.subscribe(CameraInfo, topics.CAMERA_INFO, self._on_info, best_effort(1), raw=True)
         self._images: PatientSubscription | None = None
         self._compressed = False
         self._choose_transport()
@@ -81,7 +75,7 @@ class PoseNode(GraphNode[PoseParameters]):
 
     def _choose_transport(self) -> None:
         """With `auto`, compressed images are taken while nobody publishes raw ones."""
-        topic = self.resolve_topic_name(IMAGE_TOPIC)
+        topic = self.resolve_topic_name(topics.IMAGE)
         compressed = self.settings.image_transport == "compressed"
         if self.settings.image_transport == "auto":
             compressed = not self.count_publishers(topic) and self.count_publishers(f"{topic}/compressed") > 0
@@ -94,9 +88,11 @@ class PoseNode(GraphNode[PoseParameters]):
 
     def _look_for_latched_info(self) -> None:
         """A calibration that was published once takes a latched subscription, which most cameras would refuse."""
-        publishers = [] if self._info_cdr else self.get_publishers_info_by_topic(self.resolve_topic_name(INFO_TOPIC))
+        publishers = (
+            [] if self._info_cdr else self.get_publishers_info_by_topic(self.resolve_topic_name(topics.CAMERA_INFO))
+        )
         if any(each.qos_profile.durability == LATCHED.durability for each in publishers):
-            self.subscribe(CameraInfo, INFO_TOPIC, self._on_info, LATCHED, raw=True)
+            self.subscribe(CameraInfo, topics.CAMERA_INFO, self._on_info, LATCHED, raw=True)
             self._latched_info_timer.cancel()
 
     def _on_info(self, cdr: bytes) -> None:

@@ -8,6 +8,7 @@ from rclpy.qos import QoSProfile
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.estimate import Estimate, Tolerances
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.ros.messages import pose_message, tf_message
 from capsule_pose_ros.ros.mounting import Mounting
 from capsule_pose_ros.ros.node import LATCHED, LeanNode
@@ -28,8 +29,8 @@ class PoseOutput:
         self._mounting = Mounting(settings)
         # A depth of one: a subscriber that fell behind is never sent a backlog of old poses.
         qos = QoSProfile(depth=1, deadline=Duration(seconds=settings.deadline_s))
-        self._poses = node.publisher(PoseStamped, "capsule/pose", qos)
-        self._odometry = node.publisher(Odometry, "capsule/odometry", qos)
+        self._poses = node.publisher(PoseStamped, topics.POSE, qos)
+        self._odometry = node.publisher(Odometry, topics.ODOMETRY, qos)
         self._tf = node.publisher(TFMessage, "/tf") if settings.publish_tf else None
         if settings.publish_tf:
             node.publisher(TFMessage, "/tf_static", LATCHED).publish(mounting_message(settings))

@@ -36,10 +36,22 @@ def release_free_memory() -> None:
     ctypes.CDLL(None).malloc_trim(0)
 
 
+def stop_signals() -> list[signal.Signals]:
+    """A hang-up that nohup has turned off stays off."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hang_up]
+
+
 def stop_on_signals() -> threading.Event:
-    """An event that SIGINT, SIGTERM and SIGHUP set from now on. A hang-up that nohup has turned off stays off."""
+    """An event that the `stop_signals` set from now on."""
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: stop.set())
+    for number in stop_signals():
+        signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def stay_on_this_machine() -> None:
+    """Call it before ROS starts, where a controller on the lab's network must never hear this graph."""
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+        os.environ.pop(name, None)

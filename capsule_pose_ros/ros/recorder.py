@@ -13,16 +13,16 @@ from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.bag_writer import FLUSH_PERIOD_S, BagWriter
 from capsule_pose_ros.ros.cadence import Cadence, Rate
 from capsule_pose_ros.ros.graph import Graph
 from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
 from capsule_pose_ros.ros.monitor import RECORDING_ENDED, Monitor
 from capsule_pose_ros.ros.node import LATCHED, PatientSubscription
-from capsule_pose_ros.ros.parameters import RAW_TOPICS, SharedParameters
+from capsule_pose_ros.ros.parameters import SharedParameters
 from capsule_pose_ros.ros.pose_output import mounting_message
 
-RAW, COMPRESSED = "camera/image_raw", "camera/image_raw/compressed"
 # Two seconds or more of each stream, for when the disk stalls.
 IMAGE_QUEUE, POSE_QUEUE = 100, 1000
 # Messages are held this long after the first image, to see which image topics there are.
@@ -38,7 +38,7 @@ class Recorder(Monitor):
         self._folder, self._graph = folder, graph
         self._bag: BagWriter | None = None
         self._first_image_s: float | None = None
-        self._image_topic = RAW
+        self._image_topic = topics.IMAGE
         self._rates: dict[str, Rate] = defaultdict(Rate)
         self._cadences: dict[str, Cadence] = defaultdict(Cadence)
         self._held: deque[tuple[str, type, int, bytes]] = deque(maxlen=POSE_QUEUE)
@@ -46,7 +46,7 @@ class Recorder(Monitor):
 
         self._with_truth = with_truth
         self._streams: dict[str, PatientSubscription] = {}
-        self.subscribe(Float64, "camera/latency", self._on_latency, LATCHED, raw=True)
+        self.subscribe(Float64, topics.LATENCY, self._on_latency, LATCHED, raw=True)
         self.every(FLUSH_PERIOD_S, self._tend)
         self.every(1.0, self._print_line)
 
@@ -65,18 +65,20 @@ class Recorder(Monitor):
     def finish(self) -> str:
         """Closes the bag, and describes it."""
         if self._first_image_s is None:
-            cause = self.message("camera_node") or f"nobody publishes {self.resolve_topic_name(RAW)}"
+            cause = self.message("camera_node") or f"nobody publishes {self.resolve_topic_name(topics.IMAGE)}"
             raise InputError(f"No image arrived, so nothing was recorded: {cause}")
         (self._bag or self._open()).close()
-        if "mocap_node" in self._graph.nodes and not self._rates[RAW_TOPICS[0]].total:
+        if "mocap_node" in self._graph.nodes and not self._rates[topics.RAW_CAPSULE].total:
             raise InputError(
                 f"{self._folder} has {self.frames} frames but no motion capture: {self.message('mocap_node')}"
             )
         return f"Recorded {self._counts()} in {self._folder}."
 
     def _subscribe_to_streams(self) -> None:
-        kinds = {RAW: Image, COMPRESSED: CompressedImage, "camera/camera_info": CameraInfo}
-        kinds |= dict.fromkeys([*RAW_TOPICS, "mocap/pose"] if self._with_truth else RAW_TOPICS, PoseStamped)
+        kinds = {topics.IMAGE: Image, topics.COMPRESSED_IMAGE: CompressedImage, topics.CAMERA_INFO: CameraInfo}
+        kinds |= dict.fromkeys(
+            [*topics.RAW_BODIES, topics.TRUTH] if self._with_truth else topics.RAW_BODIES, PoseStamped
+        )
         self._streams = {
             topic: PatientSubscription(
                 self,
@@ -90,13 +92,13 @@ class Recorder(Monitor):
         }
 
     def _on_latency(self, cdr: bytes) -> None:
-        self._latched["camera/latency"] = Float64, cdr
+        self._latched[topics.LATENCY] = Float64, cdr
 
     def _on_message(self, topic: str, kind: type, cdr: bytes) -> None:
         seconds, nanoseconds = SERIALIZED_STAMP.unpack_from(cdr)
         self._cadences[topic].add(seconds + nanoseconds * 1e-9)
         self._rates[topic].count()
-        if topic in (RAW, COMPRESSED):
+        if topic in (topics.IMAGE, topics.COMPRESSED_IMAGE):
             self._first_image_s = self._first_image_s or time.monotonic()
         self._held.append((topic, kind, time.time_ns(), cdr))
         if self._bag:
@@ -104,7 +106,11 @@ class Recorder(Monitor):
 
     def _open(self) -> BagWriter:
         """Keeps the camera's own JPEGs if it has them. Another node's may be compressed anew, and so come second."""
-        preferred = (COMPRESSED, RAW) if "camera_node" in self._graph.nodes else (RAW, COMPRESSED)
+        preferred = (
+            (topics.COMPRESSED_IMAGE, topics.IMAGE)
+            if "camera_node" in self._graph.nodes
+            else (topics.IMAGE, topics.COMPRESSED_IMAGE)
+        )
         self._image_topic, other = sorted(preferred, key=lambda topic: not self._rates[topic].total)
         self._streams.pop(other).close()
         self._bag = BagWriter(self._folder)
@@ -124,7 +130,7 @@ class Recorder(Monitor):
     def _tend(self) -> None:
         # Not before mocap_node has been discovered, or the first frames would have no poses.
         if not self._streams and (
-            "mocap_node" not in self._graph.nodes or self.count_publishers(self.resolve_topic_name(RAW_TOPICS[0]))
+            "mocap_node" not in self._graph.nodes or self.count_publishers(self.resolve_topic_name(topics.RAW_CAPSULE))
         ):
             self._subscribe_to_streams()
         if self.elapsed_s < CHOICE_S:
@@ -138,9 +144,8 @@ class Recorder(Monitor):
     def _counts(self) -> str:
         text = f"{self.frames} frames ({self._cadences[self._image_topic].missing} dropped)"
         if "mocap_node" in self._graph.nodes:
-            text += (
-                f" and {self._rates[RAW_TOPICS[0]].total} mocap samples ({self._cadences[RAW_TOPICS[0]].gaps} dropouts)"
-            )
+            samples, dropouts = self._rates[topics.RAW_CAPSULE].total, self._cadences[topics.RAW_CAPSULE].gaps
+            text += f" and {samples} mocap samples ({dropouts} dropouts)"
         return text
 
     def _print_line(self) -> None:

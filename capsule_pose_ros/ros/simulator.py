@@ -7,7 +7,7 @@ from threading import Event
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.devices.capture import Capture, Source
-from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID
+from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
 from capsule_pose_ros.ros.mounting import Mounting
 from capsule_pose_ros.ros.parameters import CameraParameters
 from capsule_pose_ros.simulation.cameras import simulated_camera

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.devices.products import PRODUCTS
 
 
 @dataclass(frozen=True)
@@ -14,18 +15,18 @@ class SimulatedCamera:
 
 
 def _camera(
-    name: str, pinhole: tuple, radial: tuple[float, float], rate_hz: float, exposure_s: float
+    name: str, pinhole: tuple[float, float, float, float], radial: tuple[float, float], exposure_s: float
 ) -> SimulatedCamera:
-    width, height, fx, fy, cx, cy = pinhole
-    model = CameraModel(width, height, fx, fy, cx, cy, "plumb_bob", (*radial, 0.0, 0.0, 0.0), name)
-    return SimulatedCamera(model, rate_hz, exposure_s)
+    product = PRODUCTS[name]
+    model = CameraModel(product.width, product.height, *pinhole, "plumb_bob", (*radial, 0.0, 0.0, 0.0), name)
+    return SimulatedCamera(model, product.rate_hz, exposure_s)
 
 
 CAMERAS = {
-    "naneye": _camera("naneye", (250, 250, 142.0, 142.5, 123.4, 126.1), (-0.11, 0.018), 44.0, 0.020),
+    "naneye": _camera("naneye", (142.0, 142.5, 123.4, 126.1), (-0.11, 0.018), 0.020),
     # An NTSC frame's pixels are narrower than they are tall.
-    "voyager": _camera("voyager", (720, 480, 441.0, 392.0, 362.2, 236.8), (-0.14, 0.03), 15.0, 0.016),
-    "potensic": _camera("potensic", (1280, 720, 760.0, 760.0, 633.5, 364.0), (-0.08, 0.012), 15.0, 0.025),
+    "voyager": _camera("voyager", (441.0, 392.0, 362.2, 236.8), (-0.14, 0.03), 0.016),
+    "potensic": _camera("potensic", (760.0, 760.0, 633.5, 364.0), (-0.08, 0.012), 0.025),
 }
 
 

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.formats.motive import z_up_T_world
+from capsule_pose_ros.core.pose import Pose, z_up_T_world
 from capsule_pose_ros.formats.natnet import Body, Message, MocapFrame, PacketError, ServerInfo, Version, unpack
 from capsule_pose_ros.simulation.natnet_packets import frame_packet, models_packet, server_info_packet
 

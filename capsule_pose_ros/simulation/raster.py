@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from capsule_pose_ros.localization.kernel import kernel
 
 NEAR_M = 0.0005
 # Linear blue, green and red: the wall's reflectance, and the share of it that one unit of each pigment changes.
@@ -16,7 +17,7 @@ GLINT_COSINE = 0.976
 GLINT_STRENGTH = 1.25
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@kernel
 def rasterize(
     wall_m: np.ndarray, rotation: np.ndarray, position_m: np.ndarray, pinhole: np.ndarray, hits: np.ndarray
 ) -> None:
@@ -64,7 +65,7 @@ def rasterize(
                             hits[row, column, 2] = j0 + step * t * w2 / w
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@kernel
 def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> Any:
     """Bilinear; the caller keeps `row` and `column` short of the last ones."""
     i, j = np.uint32(row), np.uint32(column)
@@ -76,7 +77,7 @@ def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> Any:
     return top + s * (c + t * (d - c) - top)
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@kernel
 def shade(
     hits: np.ndarray,
     rotation: np.ndarray,
@@ -131,7 +132,7 @@ def shade(
                 radiance[row, column, channel] = lamp * (diffuse * reflectance + glint)
 
 
-@njit(cache=True, fastmath=True, nogil=True, error_model="numpy")
+@kernel
 def expose(
     radiance: np.ndarray, hits: np.ndarray, pinhole: np.ndarray, rays: np.ndarray, sweep: np.ndarray, image: np.ndarray
 ) -> None:

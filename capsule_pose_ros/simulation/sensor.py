@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.localization.view import pixel_grid, unproject
 
 # Larger frames are drawn at this focal length and scaled up: tiny lenses resolve far less than their sensors.
 MAX_FOCAL_PX = 200.0
@@ -24,7 +25,7 @@ class Sensor:
         self._size = camera.width, camera.height
         scale = min(1.0, MAX_FOCAL_PX / camera.fx)
         self.lens = camera.resized(round(camera.width * scale), round(camera.height * scale))
-        self.rays = _unproject(self.lens).astype(np.float32)
+        self.rays = unproject(self.lens, pixel_grid(self.lens.width, self.lens.height)).astype(np.float32)
         falloff = 1 / (1 + VIGNETTING * (self.rays**2).sum(axis=2))
         if round_border:
             off_axis = np.linalg.norm(self.rays, axis=2)
@@ -46,15 +47,3 @@ class Sensor:
         shift = np.random.default_rng([seed, abs(round(time_s * 1e6))]).integers(NOISE_SHIFTS)
         noise = self._noise[shift:][: image.size].reshape(image.shape)
         return cv2.addWeighted(image, 255, noise, NOISE_LEVELS * max(gain, 1.0) ** 0.35, 0, dtype=cv2.CV_8U)
-
-
-def _unproject(camera: CameraModel) -> np.ndarray:
-    pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1).astype(float)
-    flat, distortion = pixels.reshape(-1, 1, 2), np.array(camera.distortion)
-    if camera.distortion_model == "equidistant":
-        return cv2.fisheye.undistortPoints(flat, camera.matrix, distortion).reshape(pixels.shape)
-    rays = cv2.undistortPoints(flat, camera.matrix, distortion).reshape(pixels.shape)
-    # OpenCV stops after five iterations, short of convergence in the corners.
-    for _ in range(6):
-        rays += (pixels - camera.project(np.dstack([rays, np.ones(rays.shape[:2])]))) / [camera.fx, camera.fy]
-    return rays

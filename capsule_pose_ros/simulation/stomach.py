@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from capsule_pose_ros.core.pose import unit
 from capsule_pose_ros.simulation.mucosa import paint_mucosa
 from capsule_pose_ros.simulation.noise import SolidNoise
 
@@ -55,8 +56,8 @@ class Stomach:
         length_m = _arc_length(outline_m[:, :3])
         outline_m = _resample(stations * length_m[-1], length_m, outline_m)
         self.length_m = float(length_m[-1])
-        forward = _unit(np.gradient(outline_m[:, :3], axis=0))
-        side = _unit(np.cross([0.0, 0.0, 1.0], forward))
+        forward = unit(np.gradient(outline_m[:, :3], axis=0))
+        side = unit(np.cross([0.0, 0.0, 1.0], forward))
         from_end_m = np.stack([stations, 1 - stations]) * self.length_m
         domes = np.sqrt(1 - np.clip(1 - from_end_m / outline_m[[0, -1], 3:], 0, 1) ** 2).prod(axis=0)
         radius_m = outline_m[:, 3:] * domes[:, None]
@@ -109,15 +110,11 @@ class Stomach:
 
     @cached_property
     def _wave_phases(self) -> np.ndarray:
-        directions = _unit(self._rng(3).standard_normal((3, 3)))
+        directions = unit(self._rng(3).standard_normal((3, 3)))
         return (2 * np.pi / WAVE_LENGTH_M * self.wall_m @ directions.T).astype(np.float32)
 
     def _rng(self, part: int) -> np.random.Generator:
         return np.random.default_rng([self.anatomy.variant, part])
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 def _arc_length(points: np.ndarray) -> np.ndarray:
@@ -130,7 +127,7 @@ def _resample(at: np.ndarray, knots: np.ndarray, rows: np.ndarray) -> np.ndarray
 
 def _inward_normals(grid_m: np.ndarray) -> np.ndarray:
     around = np.roll(grid_m[:, :-1], -1, axis=1) - np.roll(grid_m[:, :-1], 1, axis=1)
-    normals = _unit(np.cross(np.gradient(grid_m[:, :-1], axis=0), around))
+    normals = unit(np.cross(np.gradient(grid_m[:, :-1], axis=0), around))
     # The end rings are single points.
-    normals[[0, -1]] = _unit(normals[[1, -2]].mean(axis=1, keepdims=True))
+    normals[[0, -1]] = unit(normals[[1, -2]].mean(axis=1, keepdims=True))
     return np.concatenate([normals, normals[:, :1]], axis=1)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import median_filter
 
+from capsule_pose_ros import __version__
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -20,12 +22,16 @@ GLITCH_STEPS = 2.0
 
 @dataclass(frozen=True, eq=False)
 class PosedFrames:
-    """Row by row: which run, which of its frames, and the pose. The stamps in `truth` rise within each run."""
+    """Row by row: which run, which of its frames, and the pose. The stamps in `truth` rise within each run.
+
+    `delays_ns` says how late each run's stamps were taken to be.
+    """
 
     runs: Sequence[Run]
     run_numbers: np.ndarray
     frame_numbers: np.ndarray
     truth: Trajectory
+    delays_ns: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -37,7 +43,16 @@ class PosedFrames:
         return self.run(row).frame(int(self.frame_numbers[row]))
 
     def select(self, rows: np.ndarray | slice) -> PosedFrames:
-        return PosedFrames(self.runs, self.run_numbers[rows], self.frame_numbers[rows], self.truth.select(rows))
+        columns = self.run_numbers[rows], self.frame_numbers[rows], self.truth.select(rows)
+        return PosedFrames(self.runs, *columns, self.delays_ns)
+
+    def provenance(self) -> dict[str, Any]:
+        """For `model.json`."""
+        runs = [
+            {"name": run.folder.resolve().name, "frames": len(run), "delay_s": delay_ns / 1e9}
+            for run, delay_ns in zip(self.runs, self.delays_ns, strict=True)
+        ]
+        return {"package_version": __version__, "runs": runs}
 
 
 def trusted_truth(run: Run) -> Trajectory:
@@ -56,9 +71,9 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
     if len({run.world_frame_id for run in runs}) > 1:
         frames = ", ".join(f"{run.folder} is in `{run.world_frame_id}`" for run in runs)
         raise InputError(f"The runs lie in different world frames: {frames}. Train one model for each scene.")
-    columns = []
+    columns, delays_ns = [], delays_ns or [0] * len(runs)
     for number, run in enumerate(runs):
-        truth, covered = trusted_truth(run).interpolate(run.stamps_ns - (delays_ns[number] if delays_ns else 0))
+        truth, covered = trusted_truth(run).interpolate(run.stamps_ns - delays_ns[number])
         if not covered.any():
             raise InputError(
                 f"{run.folder}: no frame lies within the span of groundtruth.txt. Put both on one clock, in seconds."
@@ -68,4 +83,4 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
     run_numbers, frame_numbers, *poses = map(np.concatenate, zip(*columns, strict=True))
     if len(run_numbers) < MIN_FRAMES:
         raise InputError(f"{runs[0].folder}: only {len(run_numbers)} frames have a pose. Record {MIN_FRAMES} or more.")
-    return PosedFrames(runs, run_numbers, frame_numbers, Trajectory(*poses))
+    return PosedFrames(runs, run_numbers, frame_numbers, Trajectory(*poses), delays_ns)

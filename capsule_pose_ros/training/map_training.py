@@ -1,13 +1,12 @@
 """`train --method map`: check the runs, build the map, train the network, validate."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 from tqdm import tqdm
 
-from capsule_pose_ros import __version__
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.model import Model, ModelCard
 from capsule_pose_ros.formats.run import Run
@@ -16,8 +15,9 @@ from capsule_pose_ros.localization.view import working_view
 from capsule_pose_ros.mapping.footage import Footage
 from capsule_pose_ros.mapping.label_fit import fit_label_field
 from capsule_pose_ros.mapping.survey import SEARCH_RADII, MappingError, Survey, first_survey, next_survey, widened
-from capsule_pose_ros.training.checks import check_run, revisited_share
-from capsule_pose_ros.training.frames import MIN_FRAMES, PosedFrames, read_posed_frames
+from capsule_pose_ros.training.checks import checked_frames
+from capsule_pose_ros.training.coverage import revisited_share
+from capsule_pose_ros.training.frames import MIN_FRAMES, PosedFrames
 from capsule_pose_ros.training.region_fit import fit_regions
 from capsule_pose_ros.training.selection import choose_frames, held_back, load_footage
 from capsule_pose_ros.training.validation import scene_tolerances, validated_card
@@ -32,43 +32,32 @@ MAX_DEPTH_M = 10.0
 MIN_REVISITED_SHARE = 0.5
 
 
-def train_map(runs: Sequence[Run], minutes: float, report: Callable[[str], None] = tqdm.write) -> Model:
+def train_map(runs: Sequence[Run], minutes: float) -> Model:
     """Takes about `minutes` in all. `card.validation["localizes"]` says whether the result is of use."""
     start_s = time.monotonic()
-    delays_ns = [check_run(run) for run in tqdm(runs, "Checking", unit="run", leave=False, disable=None)]
-    for run, delay_ns in zip(runs, delays_ns, strict=True):
-        if delay_ns:
-            report(
-                f"{run.folder}: time offset: the frames' stamps are {delay_ns / 1e6:+.0f} ms off the poses'. Training "
-                "corrects that; run `capsule-pose calibrate rig` so that live stamps are right too."
-            )
-    posed = read_posed_frames(runs, delays_ns)
+    posed = checked_frames(runs)
     frames, stretches = choose_frames(posed, int(np.clip(FRAMES_PER_MINUTE * minutes, *FRAME_LIMITS)))
     if len(frames) < MIN_FRAMES / 2:
         raise InputError(f"{runs[0].folder}: too little parallax: the camera hardly moves. Record it moving about.")
-    report(f"Mapping {len(frames)} of {len(posed)} frames.")
+    tqdm.write(f"Mapping {len(frames)} of {len(posed)} frames.")
     footage, held = load_footage(frames, stretches, working_view(runs[0].camera)), held_back(len(frames))
     seen = footage.select(~held)
     try:
-        trial = _survey(seen, frames, report)
+        trial = _survey(seen, frames)
         final = widened(trial, footage, ~held)
     except MappingError as error:
         raise InputError(f"{runs[0].folder}: {error}") from error
 
     deadline_s = start_s + 60 * minutes - VALIDATION_S_PER_FRAME * held.sum()
     deadline_s = max(deadline_s, time.monotonic() + MIN_NETWORK_SHARE * 60 * minutes)
-    report(f"Training the network for up to {(deadline_s - time.monotonic()) / 60:.1f} minutes.")
+    tqdm.write(f"Training the network for up to {(deadline_s - time.monotonic()) / 60:.1f} minutes.")
     with tqdm(total=1.0, bar_format="{percentage:3.0f}% {bar} {remaining} left", leave=False, disable=None) as bar:
         fit = fit_regions(seen, trial, deadline_s, lambda done: bar.update(done - bar.n))
 
-    report(f"Validating on {held.sum()} held-back frames.")
+    tqdm.write(f"Validating on {held.sum()} held-back frames.")
     card = validated_card(_model(runs[0], seen, trial, fit.network_onnx), frames.select(held))
     training = {
-        "package_version": __version__,
-        "runs": [
-            {"name": run.folder.resolve().name, "frames": len(run), "delay_s": delay_ns / 1e9}
-            for run, delay_ns in zip(runs, delays_ns, strict=True)
-        ],
+        **posed.provenance(),
         "frames_mapped": len(frames),
         "patches": len(final.patches.points_m),
         "network": {"device": fit.device, "images_seen": fit.images_seen, "final_loss": fit.final_loss},
@@ -78,19 +67,19 @@ def train_map(runs: Sequence[Run], minutes: float, report: Callable[[str], None]
     return replace(_model(runs[0], footage, final, fit.network_onnx), card=replace(card, training=training))
 
 
-def _survey(footage: Footage, frames: PosedFrames, report: Callable[[str], None]) -> Survey:
+def _survey(footage: Footage, frames: PosedFrames) -> Survey:
     survey = first_survey(footage)
     if survey.depth_m > MAX_DEPTH_M:
         raise MappingError(f"the poses put the wall {survey.depth_m:.0f} m away. Write groundtruth.txt in metres.")
     if (share := revisited_share(frames, survey.depth_m)) < MIN_REVISITED_SHARE:
-        report(
+        tqdm.write(
             f"Thin coverage: only {share:.0%} of the views were visited twice, so the model will give poses near this "
             "path alone. Record more passes, from other places and distances, to cover the scene."
         )
     for _ in SEARCH_RADII:
         survey = next_survey(footage, survey)
         sigma_m, sigma_rad = survey.label_sigmas
-        report(
+        tqdm.write(
             f"Round {survey.rounds} of {len(SEARCH_RADII)}: {len(survey.patches.points_m)} patches; the given poses "
             f"agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg."
         )

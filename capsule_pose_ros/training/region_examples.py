@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.recognition import CELL_PX, INVERSE_WARP, input_view, network_input
 from capsule_pose_ros.localization.view import pixel_grid, pixel_rays
-from capsule_pose_ros.mapping.bundle import PINNING_SIGHTINGS
-from capsule_pose_ros.mapping.footage import Footage, in_parallel
-from capsule_pose_ros.mapping.relief import local_planes
+from capsule_pose_ros.mapping.footage import Footage
+from capsule_pose_ros.mapping.parallel import in_parallel
+from capsule_pose_ros.mapping.relief import local_planes, on_planes
 from capsule_pose_ros.mapping.survey import Survey
 
 # A frame's wall points are kept on a grid of this many a side.
@@ -30,7 +30,7 @@ CROPPED_SHARE = 0.12
 class RegionExamples:
     def __init__(self, footage: Footage, survey: Survey) -> None:
         view = footage.view
-        frames = np.flatnonzero(np.bincount(survey.sightings.frames, minlength=len(footage)) >= PINNING_SIGHTINGS)
+        frames = np.flatnonzero(survey.sightings.pinned(len(footage)))
         steps_px = np.array([view.width - 1, view.height - 1]) / (GRID - 1)
         rays = pixel_rays(view, pixel_grid(GRID, GRID) * steps_px).reshape(-1, 3)
 
@@ -38,10 +38,10 @@ class RegionExamples:
             frame = frames[number]
             camera_T_world, rows = Pose.from_matrix(survey.poses[frame]), survey.sightings.of_frame(frame).points
             anchors_m = camera_T_world.apply(survey.patches.points_m[rows[:: len(rows) // MAX_ANCHORS + 1]])
-            points_m = rays / (local_planes(anchors_m, rays) * rays).sum(axis=1, keepdims=True)
+            points_m = on_planes(local_planes(anchors_m, rays), rays)
             return camera_T_world.inverse().apply(points_m).reshape(GRID, GRID, 3)
 
-        self.points_m = np.array(in_parallel(wall_points_m, len(frames)), np.float32)
+        self.points_m = np.array(in_parallel(wall_points_m, len(frames), "Labelling frames"), np.float32)
         self._details = [footage.details[frame] for frame in frames]
         self._view, self._input = view, input_view(view)
         self._cells = self._input.width // CELL_PX, self._input.height // CELL_PX

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from capsule_pose_ros.core.estimate import Estimate, Tolerances, error_bounds
-from capsule_pose_ros.core.metrics import CHI2_95_6DOF, error_vectors, mahalanobis_squared
-from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.core.estimate import Tolerances, error_bounds
+from capsule_pose_ros.core.metrics import CHI2_95_6DOF, error_vectors, lengths, mahalanobis_squared
+from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.formats.model import Model, ModelCard
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSettings
@@ -61,11 +61,11 @@ def validated_card(model: Model, held: PosedFrames) -> ModelCard:
 def _figures(model: Model, held: PosedFrames, single_frame: bool) -> dict[str, Any]:
     """A median counts a frame without a pose as a failure, and is None when half the frames have none."""
     tolerances = model.card.tolerances
-    lengths = np.linalg.norm(_localize(model, held, tolerances, single_frame)[0].reshape(-1, 2, 3), axis=2)
-    medians = np.sort(lengths, axis=0)[len(held) // 2].tolist() if len(lengths) > len(held) // 2 else [None, None]
-    within = (lengths <= (tolerances.position_m, tolerances.rotation_rad)).all(axis=1)
+    errors = lengths(_localize(model, held, tolerances, single_frame)[0])
+    medians = np.sort(errors, axis=0)[len(held) // 2].tolist() if len(errors) > len(held) // 2 else [None, None]
+    within = (errors <= (tolerances.position_m, tolerances.rotation_rad)).all(axis=1)
     return {
-        "share_published": len(lengths) / len(held),
+        "share_published": len(errors) / len(held),
         "share_within_tolerances": int(within.sum()) / len(held),
         "median_position_m": medians[0],
         "median_rotation_rad": medians[1],
@@ -76,13 +76,11 @@ def _localize(
     model: Model, held: PosedFrames, tolerances: Tolerances, single_frame: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The error vectors and covariances of the frames that get a pose."""
-    estimates: list[Estimate] = []
+    errors, covariances = [], []
     for number in np.unique(held.run_numbers):
+        frames = held.select(held.run_numbers == number)
         localizer = Localizer(model, held.runs[number].camera, tolerances, single_frame)
-        estimates += [
-            localizer.localize(held.frame(row)) for row in np.flatnonzero(held.run_numbers == number).tolist()
-        ]
-    fixes = [estimate.fix for estimate in estimates if estimate.fix]
-    truth = held.truth.select(np.array([estimate.fix is not None for estimate in estimates]))
-    errors = error_vectors(Trajectory.from_poses(truth.stamps_ns, (fix.world_T_camera for fix in fixes)), truth)
-    return errors, np.array([fix.covariance for fix in fixes]).reshape(-1, 6, 6)
+        prediction = predict(localizer, map(frames.frame, range(len(frames))))
+        errors.append(error_vectors(prediction.poses, frames.truth.select(prediction.posed)))
+        covariances.append(prediction.covariances)
+    return np.concatenate(errors), np.concatenate(covariances)  # type: ignore[arg-type]

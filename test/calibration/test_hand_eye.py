@@ -49,15 +49,15 @@ def test_recovers_any_mounting_and_latency_despite_outliers(seed):
     boards.positions_m[::37] += 3
     marker.quats_xyzw[::500] = [0, 1, 0, 0]
     result = solve_hand_eye(boards, marker, 1.5)
-    miss = mount.inverse() @ result.mounting.marker_T_camera
+    miss = mount.inverse() @ result.solution.marker_T_camera
     misses = (
         np.linalg.norm(miss.position_m),
         np.linalg.norm(miss.rotvec_rad),
-        abs(result.mounting.latency_ns - latency_ns) / 1e9,
+        abs(result.solution.latency_ns - latency_ns) / 1e9,
     )
     assert (misses < np.array([0.00015, np.radians(0.1), 0.0005])).all()
     assert (misses < 2 * result.uncertainty).all()
-    assert result.mounting.square_m == pytest.approx(SQUARE_M, rel=0.005)
+    assert result.solution.square_m == pytest.approx(SQUARE_M, rel=0.005)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from capsule_pose_ros.calibration.intrinsics import calibrate_lens
-from capsule_pose_ros.calibration.sightings import Sightings, find_corners, sight_board
+from capsule_pose_ros.calibration.sightings import BoardSightings, find_corners, sight_board
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
@@ -25,7 +25,7 @@ def filmed(device, distance_m, count=70):
 def projected(board_T_cameras, noise_px=0.1):
     pixels = np.array([NANEYE.model.project(pose.inverse().apply(corners() * SQUARE_M)) for pose in board_T_cameras])
     pixels += np.random.default_rng(0).normal(0, noise_px, pixels.shape)
-    return Sightings(np.arange(len(pixels)), pixels, (250, 250), len(pixels))
+    return BoardSightings(np.arange(len(pixels)), pixels, (250, 250), len(pixels))
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 
 from capsule_pose_ros.cli.main import main
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.pose import LINK_T_OPTICAL
-from capsule_pose_ros.formats.motive import Z_UP_T_Y_UP, read_motive
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Z_UP_T_Y_UP
+from capsule_pose_ros.formats.motive import read_motive
 from capsule_pose_ros.formats.tum import read_tum
 
 SAVED = {

@@ -28,7 +28,7 @@ def test_round_trip(tmp_path, resave):
 
 
 @pytest.mark.parametrize("world", ["tracked", "stored", "mocap"])
-def test_live_and_batch_recover_the_planted_poses(world):
+def test_it_recovers_the_planted_poses(world):
     rig = Rig(RIG.marker_T_camera) if world == "mocap" else RIG
     cameras, stamps = random_poses(0), np.arange(20) * 10**7
     phantoms = random_poses(1) if world == "tracked" else [rig.mocap_T_phantom or Pose.identity()] * 20
@@ -37,7 +37,6 @@ def test_live_and_batch_recover_the_planted_poses(world):
     batch = rig.camera_trajectory(Trajectory.from_poses(stamps, markers), phantom)
     for index, camera in enumerate(cameras):
         assert_same(batch.pose(index), camera)
-        assert_same(rig.camera_pose(markers[index], phantoms[index] if world == "tracked" else None), camera)
 
 
 def test_a_hidden_phantom_gives_no_pose():

@@ -1,5 +1,7 @@
 """The shipped model, on simulated paths that it was not trained on."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import cv2
@@ -167,3 +169,26 @@ def test_an_image_of_another_size_is_refused(model, capsule):
 def test_a_card_without_its_settings_is_refused(model, capsule):
     with pytest.raises(InputError, match=r"model\.json"):
         Localizer(replace(model, card=replace(model.card, settings={})), capsule.camera)
+
+
+def test_no_frame_waits_for_a_kernel():
+    program = """
+from numba.core.event import install_recorder
+from capsule_pose_ros.formats.model import read_model
+from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+
+capsule = SimulatedCapsule(seed=503)
+frames = list(capsule.frames(capsule.stamps_ns(5)))
+localizer = Localizer(read_model("phantom"), capsule.camera)
+with install_recorder("numba:compiler_lock") as events:
+    assert [localizer.localize(frame) for frame in frames][-1].fix
+assert not events.buffer
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_soft_frame_that_matches_twice_is_not_called_blurred(model, capsule, images, monkeypatch):
+    localizer = Localizer(model, capsule.camera)
+    monkeypatch.setattr(localizer.solver, "solve", lambda *_: Reason.AMBIGUOUS)
+    assert feed(localizer, [cv2.GaussianBlur(images[0], (0, 0), 12)])[0].reason == Reason.AMBIGUOUS

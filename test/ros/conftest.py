@@ -15,7 +15,8 @@ import pytest
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL
 from capsule_pose_ros.formats.messages import stamp_ns
-from capsule_pose_ros.formats.run import SIMULATED_WORLD_FRAME_ID, write_run
+from capsule_pose_ros.formats.run import write_run
+from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 PATIENCE_S = 120

@@ -1,9 +1,10 @@
 import pytest
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.devices.products import PRODUCTS
 from capsule_pose_ros.formats.resources import resource_path
 from capsule_pose_ros.ros.parameter_file import format_parameter_file, read_parameter_file
-from capsule_pose_ros.ros.parameters import CAMERA_NAMES, NODES, CameraParameters, parameters_from
+from capsule_pose_ros.ros.parameters import NODES, CameraParameters, parameters_from
 from capsule_pose_ros.simulation.cameras import CAMERAS
 
 
@@ -20,7 +21,7 @@ def test_the_shipped_file_is_the_parameter_list():
 
 
 def test_the_cameras_are_the_simulators():
-    assert tuple(CAMERAS) == CAMERA_NAMES
+    assert CAMERAS.keys() == PRODUCTS.keys()
 
 
 def test_text_and_yaml_values_agree():

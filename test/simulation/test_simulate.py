@@ -16,7 +16,7 @@ def test_writes_a_run_whose_frames_match_its_truth(tmp_path):
     assert main(["simulate", str(tmp_path / "run")]) == 1
 
 
-@pytest.mark.parametrize("words", ["--frames 0", "--seed -1", "--size nan", "--camera pillcam", "--motion walking"])
+@pytest.mark.parametrize("words", ["--frames 0", "--seed -1", "--size nan", "--motion walking"])
 def test_bad_options_get_a_message_and_leave_nothing(tmp_path, capsys, words):
     assert main(["simulate", str(tmp_path / "run"), *words.split()]) == 1
     assert words.split()[1] in capsys.readouterr().err

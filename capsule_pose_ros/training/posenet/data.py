@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.localization.posenet import Preprocessor
+from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.training.frames import PosedFrames
 
 # At 224 pixels these take 4.2 GB, and training on a CPU 3.3 GB more. Longer recordings are thinned evenly.
@@ -45,8 +43,7 @@ def load_views(frames: PosedFrames, view: CameraModel, enhance: bool, limit: int
     def load(row: int) -> None:
         images[row] = preprocessors[frames.run(row).camera](frames.frame(row).image_bgr)
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(tqdm(pool.map(load, range(len(frames))), "Reading frames", len(frames), leave=False, disable=None))
+    in_parallel(load, len(frames), "Reading frames")
     return Views(view, torch.from_numpy(images), frames.truth)
 
 
@@ -64,8 +61,7 @@ def split(frames: PosedFrames, validation_share: float) -> tuple[PosedFrames, Po
 
 def constant_pose(truth: Trajectory, stamps_ns: np.ndarray) -> Trajectory:
     """The mean pose at every stamp: what a network that has learned nothing would say."""
-    mean = Pose(truth.rotations.mean().as_matrix(), truth.positions_m.mean(axis=0))
-    return Trajectory.from_poses(stamps_ns, [mean] * len(stamps_ns))
+    return Trajectory.from_poses(stamps_ns, [truth.mean()] * len(stamps_ns))
 
 
 def _spread(length: int, count: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From runs to a `posenet` model."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,15 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from capsule_pose_ros import __version__
-from capsule_pose_ros.core.metrics import error_vectors
+from capsule_pose_ros.core.metrics import error_vectors, lengths
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.model import Model, ModelCard
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.posenet import Regressor, network_view
 from capsule_pose_ros.localization.posenet_gate import Readout
+from capsule_pose_ros.mapping.parallel import in_parallel
+from capsule_pose_ros.training.checks import checked_frames
 from capsule_pose_ros.training.device import training_device
-from capsule_pose_ros.training.frames import read_posed_frames
 from capsule_pose_ros.training.posenet.data import Views, constant_pose, load_views, split
 from capsule_pose_ros.training.posenet.export import export_float, quantize
 from capsule_pose_ros.training.posenet.fit import fit
@@ -57,13 +56,12 @@ def train_posenet(
 
 def train_network(runs: Sequence[Run], minutes: float, checkpoint: Path | None, recipe: Recipe) -> Trained:
     view = network_view(runs[0].camera, recipe.input_px)
-    seen, held = split(read_posed_frames(runs), recipe.validation_share)
+    seen, held = split(checked_frames(runs), recipe.validation_share)
     training = load_views(seen, view, recipe.enhance)
     validation = load_views(held, view, recipe.enhance, VALIDATION_FRAMES)
     network, recipe, progress = fit(training, validation, recipe, minutes, checkpoint)
     provenance = {
-        "version": __version__,
-        "runs": [run.folder.resolve().name for run in runs],
+        **seen.provenance(),
         "frames": len(training),
         "device": training_device().type,
         "recipe": asdict(recipe),
@@ -113,9 +111,8 @@ def export_model(trained: Trained, int8: bool = True) -> Model:
 
 
 def _read(network_onnx: bytes, images_bchw: torch.Tensor) -> list[Readout]:
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        readouts = pool.map(Regressor(network_onnx), images_bchw.numpy())
-        return list(tqdm(readouts, "Validating", len(images_bchw), leave=False, disable=None))
+    regress = Regressor(network_onnx)
+    return in_parallel(lambda row: regress(images_bchw[row].numpy()), len(images_bchw), "Validating")
 
 
 def _errors(readouts: Sequence[Readout], truth: Trajectory) -> np.ndarray:
@@ -124,4 +121,4 @@ def _errors(readouts: Sequence[Readout], truth: Trajectory) -> np.ndarray:
 
 def _mean_lengths(errors: np.ndarray) -> np.ndarray:
     """Metres and radians."""
-    return np.linalg.norm(errors.reshape(-1, 2, 3), axis=2).mean(axis=0)
+    return lengths(errors).mean(axis=0)

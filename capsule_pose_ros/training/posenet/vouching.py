@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Tolerances, error_bounds
-from capsule_pose_ros.core.metrics import CHI2_95_6DOF, mahalanobis_squared
+from capsule_pose_ros.core.metrics import CHI2_95_6DOF, lengths, mahalanobis_squared
 from capsule_pose_ros.localization.posenet_gate import Gate, Readout
 
 LATE_DIMENSIONS = 256
@@ -43,7 +43,7 @@ def fit_covariance(errors: np.ndarray) -> tuple[np.ndarray, Tolerances]:
     covariance = errors.T @ errors / len(errors) + MIN_DEVIATION**2 * np.eye(6)
     distances = mahalanobis_squared(errors, np.broadcast_to(covariance, (len(errors), 6, 6)))
     covariance *= max(np.quantile(distances, COVERED_SHARE) / CHI2_95_6DOF, 1.0)
-    largest = np.quantile(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), TOLERATED_SHARE, axis=0)
+    largest = np.quantile(lengths(errors), TOLERATED_SHARE, axis=0)
     return covariance, Tolerances(*np.maximum(MIN_HEADROOM * error_bounds(covariance), largest).tolist())
 
 

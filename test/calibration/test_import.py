@@ -8,13 +8,12 @@ import pytest
 
 from capsule_pose_ros.cli.main import main
 from capsule_pose_ros.core.frame import Frame
-from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Z_UP_T_Y_UP, Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.devices.capture import CaptureSettings
 from capsule_pose_ros.devices.sources import open_source
 from capsule_pose_ros.formats import c3vd, endoslam
 from capsule_pose_ros.formats.camera_yaml import format_camera
-from capsule_pose_ros.formats.motive import Z_UP_T_Y_UP
 from capsule_pose_ros.formats.recording import read_recording
 from capsule_pose_ros.formats.rig import Rig, format_rig
 from capsule_pose_ros.formats.run import read_run

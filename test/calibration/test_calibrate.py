@@ -9,9 +9,9 @@ import pytest
 
 from capsule_pose_ros.cli.main import main
 from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import Z_UP_T_Y_UP
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
-from capsule_pose_ros.formats.motive import Z_UP_T_Y_UP
 from capsule_pose_ros.formats.rig import read_rig
 from capsule_pose_ros.simulation.board import HandPath, SimulatedBoard
 from capsule_pose_ros.simulation.cameras import CAMERAS

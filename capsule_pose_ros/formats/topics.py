@@ -1,0 +1,14 @@
+"""The topics by which the nodes, and the bags that they record, find each other. All are relative."""
+
+IMAGE = "camera/image_raw"
+COMPRESSED_IMAGE = f"{IMAGE}/compressed"
+CAMERA_INFO = "camera/camera_info"
+LATENCY = "camera/latency"
+SOURCE_TRUTH = "camera/truth"
+
+POSE = "capsule/pose"
+ODOMETRY = "capsule/odometry"
+
+TRUTH = "mocap/pose"
+RAW_BODIES = RAW_CAPSULE, RAW_PHANTOM = "mocap/raw/capsule", "mocap/raw/phantom"
+POSITION_ERROR, ROTATION_ERROR = "mocap/position_error", "mocap/rotation_error"
