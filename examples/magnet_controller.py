@@ -7,11 +7,13 @@ It publishes the velocity that the magnet should give the capsule, along the wor
 
 import time
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import rclpy
 from geometry_msgs.msg import TwistStamped
 from nav_msgs.msg import Odometry
+from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -30,10 +32,13 @@ class MagnetController(Node):
     def __init__(self) -> None:
         super().__init__("magnet_controller")
         # The default is a rig's frame, so that the demo cannot move a real magnet.
-        self.world_frame_id = self.declare_parameter("world_frame_id", "phantom").value
-        self.max_age_s = self.declare_parameter("max_age_s", 0.1).value
-        self.max_bound_m = self.declare_parameter("max_bound_m", 0.003).value
-        self.waypoints_m = list(np.reshape(self.declare_parameter("waypoints_m", [0.0] * 3).value, (-1, 3)))
+        self.world_frame_id = self.parameter("world_frame_id", "phantom")
+        self.max_age_s = self.parameter("max_age_s", 0.1)
+        self.max_bound_m = self.parameter("max_bound_m", 0.003)
+        coordinates_m = self.parameter("waypoints_m", [0.0] * 3)
+        if np.size(coordinates_m) % 3:
+            raise SystemExit("waypoints_m needs x, y and z for each waypoint, as in [0.0,0.01,0.0].")
+        self.waypoints_m = list(np.reshape(coordinates_m, (-1, 3)))
         self.odometry: Odometry | None = None
         self.received_s = 0.0
         self.state = ""
@@ -43,6 +48,10 @@ class MagnetController(Node):
         self.commands = self.create_publisher(TwistStamped, "magnet/velocity", 1)
         # Commands come from a steady timer, not from poses: it is when poses stop that the magnet must be told.
         self.create_timer(1 / RATE_HZ, self.steer, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def parameter(self, name: str, default: Any) -> Any:
+        """Typed dynamically, so that 1 serves for 1.0."""
+        return self.declare_parameter(name, default, ParameterDescriptor(dynamic_typing=True)).value
 
     def remember(self, odometry: Odometry) -> None:
         self.odometry, self.received_s = odometry, time.monotonic()
@@ -55,7 +64,7 @@ class MagnetController(Node):
         age_s = (self.get_clock().now() - Time.from_msg(self.odometry.header.stamp)).nanoseconds * 1e-9
         # The second test holds when the clock stands still, as simulated time does at the end of a bag.
         if abs(age_s) > self.max_age_s or time.monotonic() - self.received_s > self.max_age_s:
-            return "the pose is too old"
+            return f"the pose is too old; max_age_s ({self.max_age_s}) must cover the camera's latency too"
         variance = np.linalg.eigvalsh(np.reshape(self.odometry.pose.covariance, (6, 6))[:3, :3])[-1]
         if not 0 < SIGMAS_95**2 * variance <= self.max_bound_m**2:
             return "the pose is too uncertain"
@@ -68,9 +77,8 @@ class MagnetController(Node):
             position, linear = self.odometry.pose.pose.position, command.twist.linear
             offset_m = self.waypoints_m[0] - (position.x, position.y, position.z)
             distance_m = np.linalg.norm(offset_m)
-            linear.x, linear.y, linear.z = (
-                GAIN_PER_S * offset_m / max(GAIN_PER_S * distance_m / MAX_SPEED_M_S, 1)
-            ).tolist()
+            velocity_m_s = GAIN_PER_S * offset_m / max(GAIN_PER_S * distance_m / MAX_SPEED_M_S, 1)
+            linear.x, linear.y, linear.z = velocity_m_s.tolist()
             if distance_m < REACHED_M and len(self.waypoints_m) > 1:
                 del self.waypoints_m[0]
         self.commands.publish(command)

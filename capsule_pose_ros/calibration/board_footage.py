@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tqdm import tqdm
-
 from capsule_pose_ros.calibration.sightings import BoardSightings, sight_board
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
@@ -15,6 +13,7 @@ from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.image import read_image
 from capsule_pose_ros.formats.interlacing import deinterlaced
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.formats.run import is_run, read_run
 from capsule_pose_ros.formats.video import Video
 
@@ -34,7 +33,7 @@ class BoardFootage:
         frames, count = self._frames()
         if count > MAX_FRAMES:
             raise InputError(f"{self.path} has {count} frames, over the limit of {MAX_FRAMES}. One minute is enough.")
-        shown = tqdm(frames, "Finding the board", count, leave=False, unit="frame", disable=None)
+        shown = progress(frames, "Finding the board", count)
         picked: Iterable[Frame] = islice(shown, 0, MAX_FRAMES, max(count // at_most, 1))
         if self.deinterlace:
             picked = (Frame(frame.stamp_ns, deinterlaced(frame.image_bgr)) for frame in picked)

@@ -168,9 +168,7 @@ def _camera_poses(solution: Solution, stamps_ns: np.ndarray, marker: Trajectory)
     Plain interpolation has the least noise halfway between two samples, and would pull the latency there.
     """
     times_ns = stamps_ns - solution.latency_ns + np.linspace(-SMOOTHING_NS, SMOOTHING_NS, 7, dtype=np.int64)[:, None]
-    times_ns = times_ns.clip(marker.stamps_ns[0], marker.stamps_ns[-1])
-    poses = marker.interpolate(times_ns.ravel(), max_gap_ns=np.iinfo(np.int64).max)[0]
-    poses = poses.transformed(body_T_new=solution.marker_T_camera)
+    poses = marker.bridged(times_ns.ravel()).transformed(body_T_new=solution.marker_T_camera)
     positions_m, quats = poses.positions_m.reshape(7, -1, 3), poses.quats_xyzw.reshape(7, -1, 4)
     mean_quats = (quats * np.sign((quats * quats[0]).sum(axis=2, keepdims=True))).mean(axis=0)
     parts = (positions_m[0], quats[0]), (positions_m.mean(axis=0), mean_quats), (positions_m[-1], quats[-1])

@@ -15,6 +15,7 @@ from capsule_pose_ros.mapping.corners import find_corners, follow, trackable
 # The search for a delay takes coarse steps, then fine ones around the best.
 COARSE_STEP_NS, FINE_STEP_NS = 20_000_000, 1_000_000
 RIPPLE_STEPS = 5
+SIGNIFICANT_SIGMAS = 3.0
 # Over a shorter way, the noise of the poses would hide their mistakes.
 TRAVEL_PX = 15.0
 MAX_SPAN_FRAMES = 25
@@ -84,9 +85,13 @@ class ImageMotion:
 
     def left_share(self, given_rad: np.ndarray, reading: Trajectory, delay_ns: int = 0) -> float:
         """The share of the misfits `given_rad` that another reading of the poses leaves, where both have some."""
-        ratios = self.misfits_rad(reading, delay_ns) / given_rad
-        ratios = ratios[np.isfinite(ratios)]
-        return float(np.exp(np.log(ratios).mean())) if len(ratios) > np.isfinite(given_rad).sum() / 2 else np.inf
+        logs = self._log_ratios(given_rad, reading, delay_ns)
+        return float(np.exp(logs.mean())) if len(logs) > np.isfinite(given_rad).sum() / 2 else np.inf
+
+    def is_delayed(self, truth: Trajectory, delay_ns: int) -> bool:
+        """Whether that delay fits better than none by more than chance. In steady motion, any fits about as well."""
+        logs = self._log_ratios(self.misfits_rad(truth), truth, delay_ns)
+        return len(logs) > 1 and bool(logs.mean() < -SIGNIFICANT_SIGMAS * logs.std() / np.sqrt(len(logs)))
 
     def is_explained(self, truth: Trajectory, delay_ns: int) -> bool:
         misfits_rad = self.misfits_rad(truth, delay_ns)
@@ -104,3 +109,7 @@ class ImageMotion:
         delays_ns = range(coarse_ns - 2 * COARSE_STEP_NS, coarse_ns + 2 * COARSE_STEP_NS + 1, FINE_STEP_NS)
         # Interpolated poses have the least noise halfway between two samples, which puts a ripple on the misfit.
         return delays_ns[gaussian_filter1d(list(map(left_share, delays_ns)), RIPPLE_STEPS, mode="nearest").argmin()]
+
+    def _log_ratios(self, given_rad: np.ndarray, reading: Trajectory, delay_ns: int) -> np.ndarray:
+        logs = np.log(self.misfits_rad(reading, delay_ns) / given_rad)
+        return logs[np.isfinite(logs)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
@@ -20,6 +19,7 @@ from capsule_pose_ros.formats.camera_yaml import read_camera
 from capsule_pose_ros.formats.image import EncodedFrame, check_fits, decode_compressed
 from capsule_pose_ros.formats.interlacing import deinterlaced
 from capsule_pose_ros.formats.motive import Take
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.formats.rig import Rig, load_rig, read_rig
 from capsule_pose_ros.formats.run import check_length, is_run, write_run
 from capsule_pose_ros.formats.video import Video
@@ -67,7 +67,7 @@ def import_run(source: Path, out: Path, options: ImportOptions) -> str:
         return int(content.truth.interpolate(np.array(stamps_ns))[1].sum()) if content.truth else 0
 
     def frames() -> Iterator[Frame | EncodedFrame]:
-        for frame in tqdm(content.frames, "Importing", content.listed_frames, leave=False, unit="frame", disable=None):
+        for frame in progress(content.frames, "Importing", content.listed_frames):
             stamps_ns.append(frame.stamp_ns)
             yield _deinterlace(frame) if options.deinterlace else frame
         if content.truth is not None and not posed():
@@ -120,10 +120,10 @@ def _read_bag(path: Path, options: ImportOptions) -> _Content:
     if options.pose_frame == "none" or not (rig or bag.has_poses):
         return content
     truth = bag.truth()
-    meaning = (
-        "markers, through the rig" if rig else "optical frame" if options.pose_frame == "optical" else "capsule_link"
-    )
-    notes = [*content.notes, f"Poses: {bag.pose_topic}, taken as those of the {meaning}."]
+    meaning = "optical frame" if options.pose_frame == "optical" else "capsule_link"
+    notes = [*content.notes, f"Poses: {bag.pose_topic}, taken as those of the {'markers' if rig else meaning}."]
+    if rig and rig.mocap_T_phantom and not bag.has_phantom:
+        notes.append("The bag has no poses of the phantom, so it is taken to stand where the rig was calibrated.")
     return replace(content, truth=truth, world_frame_id=bag.world_frame_id, notes=notes)
 
 
@@ -146,7 +146,7 @@ def _read_video(path: Path, options: ImportOptions) -> _Content:
 
     # The offset between the two files contains the camera's latency, so the rig's is not applied.
     if options.offset is None:
-        shown = tqdm(frames(), "Finding the time offset", video.listed_frames, leave=False, unit="frame", disable=None)
+        shown = progress(frames(), "Finding the time offset", video.listed_frames)
         clock = find_video_clock(shown, camera, truth)
     elif abs(options.offset) < 1e9:
         clock = VideoClock(round(options.offset * 1e9))

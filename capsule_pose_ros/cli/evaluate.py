@@ -28,9 +28,12 @@ def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.evaluation.text import format_summary
     from capsule_pose_ros.formats.recording import read_recording
     from capsule_pose_ros.formats.rig import load_rig
+    from capsule_pose_ros.formats.run import Run
 
     check_report_folder(arguments.out, arguments.overwrite)
     recording = read_recording(arguments.run, load_rig(arguments.rig))
+    if arguments.rig and isinstance(recording, Run):
+        raise InputError(f"--rig is for a bag: {arguments.run} is a run, which has had its rig applied. Leave it out.")
     if arguments.estimate:
         score = evaluate_estimate(arguments.estimate, recording, arguments.align)
     else:

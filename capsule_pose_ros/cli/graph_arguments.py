@@ -6,12 +6,13 @@ import textwrap
 from capsule_pose_ros.ros.parameters import ARGUMENTS, default_text
 
 
-def add_graph_arguments(parser: argparse.ArgumentParser) -> None:
+def add_graph_arguments(parser: argparse.ArgumentParser, positionals: str = "") -> None:
     settings = parser.add_argument(
-        "settings", nargs="+", default=[], type=_assignment, metavar="NAME:=VALUE", help="optional; see below"
+        "settings", nargs="+", default=[], type=_assignment, metavar="NAME:=VALUE", help="see below"
     )
     # With nargs="*", argparse would take none as the answer at the first --option, and refuse those after it.
     settings.required = False
+    parser.usage = f"%(prog)s {positionals}[options] [NAME:=VALUE ...]"
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "launch arguments:\n" + "\n".join(
         f"  {name}:={default_text(each)}\n"

@@ -12,13 +12,15 @@ from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.ros.parameters import MocapParameters, parameters_from
 
 # With --seconds nobody is watching, so a camera that never starts must end the command.
-FIRST_IMAGE_TIMEOUT_S = 60.0
+FIRST_IMAGE_TIMEOUT_S = 30.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="the bag's folder, which must be new")
-    parser.add_argument("--seconds", type=positive, default=math.inf, metavar="N", help="stop after this long")
-    add_graph_arguments(parser)
+    parser.add_argument(
+        "--seconds", type=positive, default=math.inf, metavar="N", help="stop this long after the first image"
+    )
+    add_graph_arguments(parser, "OUT ")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,14 +33,12 @@ def run(arguments: argparse.Namespace) -> int:
     check_output(arguments.out)
     values = read_arguments(dict(arguments.settings))
     graph, mocap = describe_graph(values, with_pose_node=False), parameters_from(MocapParameters, values)
-    # Without a rig's calibration, Motive's rigid body is not the capsule, and must not be recorded as its truth.
-    with_truth = bool(mocap.rig) or "://" not in mocap.mocap
-    give_up_s = time.monotonic() + max(arguments.seconds, FIRST_IMAGE_TIMEOUT_S)
+    give_up_s = time.monotonic() + (FIRST_IMAGE_TIMEOUT_S if math.isfinite(arguments.seconds) else math.inf)
     with Supervisor(graph, log_level="warn") as supervisor:
         from capsule_pose_ros.ros.recorder import Recorder
         from capsule_pose_ros.ros.spinning import opened, spin
 
-        with opened(partial(Recorder, arguments.out, graph, mocap, with_truth), []) as recorder:
+        with opened(partial(Recorder, arguments.out, graph, mocap), []) as recorder:
 
             def is_done() -> bool:
                 is_late = (

@@ -38,9 +38,8 @@ def run(arguments: argparse.Namespace) -> None:
         if value is not None and not low <= value <= high:
             raise InputError(f"--{name} {value} is out of range. Give a value from {low} to {high}.")
 
-    from tqdm import tqdm
-
     from capsule_pose_ros.formats.atomic import check_output
+    from capsule_pose_ros.formats.progress import progress
     from capsule_pose_ros.formats.run import write_run
     from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
     from capsule_pose_ros.simulation.capsule import SimulatedCapsule
@@ -50,6 +49,6 @@ def run(arguments: argparse.Namespace) -> None:
     anatomy = Anatomy(arguments.stomach, arguments.size, arguments.contrast, arguments.deformation * 1e-3)
     capsule = SimulatedCapsule(arguments.camera, arguments.seed, arguments.motion, anatomy, arguments.round_border)
     stamps_ns = capsule.stamps_ns(arguments.frames, arguments.rate)
-    frames = tqdm(capsule.frames(stamps_ns), "Rendering", len(stamps_ns), unit="frame", disable=None)
+    frames = progress(capsule.frames(stamps_ns), "Rendering", len(stamps_ns))
     write_run(arguments.out, capsule.camera, frames, capsule.path.trajectory(stamps_ns), SIMULATED_WORLD_FRAME_ID)
     print(f"Wrote {len(stamps_ns)} frames ({stamps_ns[-1] * 1e-9:.1f} s) to {arguments.out}")

@@ -87,6 +87,10 @@ class Trajectory:
         positions_m = start.positions_m + share * (end.positions_m - start.positions_m)
         return Trajectory(stamps_ns[covered], positions_m, (start.rotations * turn).as_quat()), covered
 
+    def bridged(self, stamps_ns: np.ndarray) -> Trajectory:
+        """A pose for every stamp: across any gap, and held at the ends."""
+        return self.interpolate(stamps_ns.clip(self.stamps_ns[0], self.stamps_ns[-1]), np.iinfo(np.int64).max)[0]
+
     @cached_property
     def _longest_step_ns(self) -> int:
         return longest_step_ns(self.stamps_ns)

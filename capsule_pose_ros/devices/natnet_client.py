@@ -207,7 +207,7 @@ class NatNetClient:
             if body_id not in frame.bodies and body_id not in self.body_names:
                 listed = ", ".join(f"{name} (id {number})" for number, name in self.body_names.items()) or "none"
                 cause = f"has no single rigid body `{body}`" if body else "does not have exactly one rigid body"
-                return f"Motive {cause}. Set `body` to one of those that it streams: {listed}."
+                return f"Motive {cause}. Name one of those that it streams, by `body` or `phantom_body`: {listed}."
         return ""
 
 

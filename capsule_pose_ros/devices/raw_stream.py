@@ -26,12 +26,15 @@ class FrameSplitter:
     One short frame would shift all later ones, and a shifted image looks like a turned camera. So a frame counts only
     if the stream runs dry exactly at its end. After a pause inside a frame, the next pause tells whether the network
     had stalled or the frame was short.
+
+    Frames of another size add up to whole ones now and then, so none counts until one has come alone between pauses.
     """
 
     def __init__(self, frame_bytes: int) -> None:
         self.frame_bytes = frame_bytes
         self.dropped = self.damaged = 0
         self.burst_bytes = 0
+        self._has_proof = False
         self._tail = bytearray()
         self._count = self._count_at_pause = 0
 
@@ -40,16 +43,18 @@ class FrameSplitter:
         self._tail += data
         del self._tail[: -self.frame_bytes]
         self._count += len(data)
-        return None if self._count_at_pause or self._count % self.frame_bytes else self._finish(self._count)
+        is_whole = self._has_proof and not self._count_at_pause and not self._count % self.frame_bytes
+        return self._finish(self._count) if is_whole else None
 
     def pause(self) -> bytes | None:
         """Notes that the stream is silent, and returns the newest frame if that settles one."""
         if self._count == self._count_at_pause:
             return None
         self.burst_bytes = self._count - self._count_at_pause
-        if self._count % self.frame_bytes == 0:
+        self._has_proof |= self.burst_bytes == self.frame_bytes
+        if self._has_proof and self._count % self.frame_bytes == 0:
             return self._finish(self._count)
-        if self.burst_bytes % self.frame_bytes == 0:
+        if self._has_proof and self.burst_bytes % self.frame_bytes == 0:
             self.damaged += 1
             return self._finish(self.burst_bytes)
         self._count_at_pause = self._count
@@ -85,9 +90,9 @@ class RawStream(LiveSource):
                 wait_s = SILENCE_S / 10 if splitter.is_idle else PAUSE_PERIODS / self.settings.rate_hz
                 if select.select([descriptor], [], [], wait_s)[0]:
                     data, arrival_ns = os.read(descriptor, max(_READ_BYTES, 2 * self._frame_bytes) + 1), time.time_ns()
-                    if not data:
+                    frame = splitter.feed(data) if data else splitter.pause()
+                    if not (data or frame):
                         raise InputError(f"{self.name} was closed. Start the program that sends the frames again.")
-                    frame = splitter.feed(data)
                 else:
                     frame = splitter.pause()
                 self.dropped, splitter.dropped = self.dropped + splitter.dropped, 0
@@ -105,8 +110,8 @@ class RawStream(LiveSource):
         return Path(self.name).exists() and os.path.samestat(os.fstat(descriptor), Path(self.name).stat())
 
     def _silence(self, splitter: FrameSplitter) -> str:
-        if splitter.burst_bytes % self._frame_bytes == 0:
-            return f"{self.name} sends no frames. Check the camera and the program that relays it."
+        if not splitter.burst_bytes:
+            return f"{self.name} sends no frames, or no pauses between them. Check the camera and its relay."
         return (
             f"{self.name} sent {splitter.burst_bytes} bytes at a time, but a "
             f"{self.settings.width}x{self.settings.height} {self._encoding} frame has {self._frame_bytes}. "

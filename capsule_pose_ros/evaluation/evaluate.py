@@ -4,12 +4,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.evaluation.prediction import Prediction, match_to_frames, predict
 from capsule_pose_ros.evaluation.score import Score, score
 from capsule_pose_ros.formats.model import Model, read_model
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import read_tum
@@ -17,10 +17,9 @@ from capsule_pose_ros.localization.localizer import Localizer
 
 
 def predict_recording(model: Model, recording: Recording, single_frame: bool = False) -> Prediction:
-    """What the node would publish. Shows progress on a terminal, and never reads the ground truth."""
+    """What the node would publish. Shows progress, and never reads the ground truth."""
     localizer = Localizer(model, recording.camera, single_frame=single_frame)
-    with tqdm(recording.frames(), "Localizing", len(recording), leave=False, unit="frame", disable=None) as frames:
-        return predict(localizer, frames)
+    return predict(localizer, progress(recording.frames(), "Localizing", len(recording)))
 
 
 def evaluate_model(name: str | Path, recording: Recording, single_frame: bool = False) -> Score:
@@ -39,7 +38,9 @@ def evaluate_estimate(path: Path, recording: Recording, align: bool = False) -> 
     if isinstance(recording, Run):
         stamps_ns = recording.stamps_ns
     else:
-        stamps_ns = np.array([frame.stamp_ns for frame in recording.frames()], np.int64)
+        stamps_ns = np.array(
+            [frame.stamp_ns for frame in progress(recording.frames(), "Reading", len(recording))], np.int64
+        )
     prediction = match_to_frames(poses, stamps_ns)
     if len(poses) and not prediction.posed.any():
         raise InputError(

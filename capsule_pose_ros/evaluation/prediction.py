@@ -9,9 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
-from capsule_pose_ros.core.estimate import Estimate, Tolerances
+from capsule_pose_ros.core.estimate import Estimate, Reason, Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
+
+IN_THE_FILE = "in the file"
+POSED_REASONS = (Reason.TRACKED.value, Reason.RECOGNIZED.value, IN_THE_FILE)
 
 
 class Localizes(Protocol):
@@ -73,7 +76,7 @@ def match_to_frames(poses: Trajectory, stamps_ns: np.ndarray) -> Prediction:
         rows = _nearest(poses.stamps_ns, stamps_ns)
         mutual = _nearest(stamps_ns, poses.stamps_ns[rows]) == np.arange(len(stamps_ns))
         posed = mutual & (np.abs(poses.stamps_ns[rows] - stamps_ns) <= reach_ns)
-    reasons = np.where(posed, "in the file", "not in the file").astype(object)
+    reasons = np.where(posed, IN_THE_FILE, "not in the file").astype(object)
     return Prediction(stamps_ns, posed, reasons, poses.select(rows[posed]))
 
 

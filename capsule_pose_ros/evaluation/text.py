@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from capsule_pose_ros.evaluation.prediction import POSED_REASONS
 from capsule_pose_ros.evaluation.score import PAPER_PATH_M
 
 
@@ -36,6 +37,13 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
         rows["Alignment"] = f"Sim(3) fitted to the truth, scale {summary['alignment']['scale']:.4g}"
     if unscored := summary["frames"] - summary["frames_scored"]:
         rows["Not scored"] = f"{unscored} frames without ground truth"
+    if summary["frames_published"] < summary["frames_scored"]:
+        reason, count = next(item for item in summary["reasons"].items() if item[0] not in POSED_REASONS)
+        rows["Commonest refusal"] = f"{count} frames: {reason}"
+    if (summary["published_outside_tolerances"] or 0) > summary["frames_published"] / 2:
+        rows["Check the ground truth"] = (
+            "Most poses are far off. It must be the optical frame's pose, in metres and qx qy qz qw."
+        )
     return rows
 
 

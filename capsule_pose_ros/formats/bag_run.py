@@ -101,9 +101,13 @@ class BagRun:
         if self._needs_rig(self.pose_topic):
             raise InputError(
                 f"{self.bag.path} holds the pose of the markers, not of the camera. "
-                "Run `capsule-pose calibrate rig`, and give its result to `capsule-pose import --rig`."
+                "Run `capsule-pose calibrate rig`, and give its result with --rig."
             )
         return self._poses.trajectory.transformed(body_T_new=self._body_T_camera or self._read_mounting())
+
+    @property
+    def has_phantom(self) -> bool:
+        return bool(self.bag.topics(STAMPED_POSE_TYPES, topics.RAW_PHANTOM))
 
     def frames(self) -> Iterator[Frame]:
         return (frame for frame, _ in self._read_frames())

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial.transform import Rotation
-from tqdm import tqdm
 
 from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.pose import eyes_m
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.resection import apply_step, linearize, robust_weight
 from capsule_pose_ros.mapping.footage import Footage, Sightings
@@ -62,7 +62,7 @@ def adjust(
     reach_m = np.linalg.norm(points_m[points] - eyes_m(poses)[frames], axis=1)
     distances_m = np.bincount(points, reach_m, len(points_m)) / counts + 1e-9
     couplings, chi2 = np.empty((len(frames), 6, 3), np.float32), np.empty(len(frames))
-    for slack_px in tqdm(slacks_px, "Adjusting", leave=False, disable=None):
+    for slack_px in progress(slacks_px, "Adjusting", len(slacks_px)):
         by_pose, by_point = _normals(footage.view.matrix, poses, points_m, sightings, slack_px, couplings, chi2)
         misses = label_misses(footage, poses)
         deviations = lengths(misses) / sigmas

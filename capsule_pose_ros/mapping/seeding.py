@@ -2,9 +2,9 @@
 
 import cv2
 import numpy as np
-from tqdm import tqdm
 
 from capsule_pose_ros.core.pose import Pose, unit
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.localization.kernel import kernel
 from capsule_pose_ros.localization.matching import (
     CORRELATION,
@@ -42,7 +42,7 @@ def add_patches(footage: Footage, poses: np.ndarray, patches: Patches, anchors_m
     """`patches` and new ones from the frames in `anchors_m`, which gives the world points known in each."""
     index, fresh = PatchIndex(patches, footage.view), Patches.blank(0)
     matrix = footage.view.matrix
-    for frame, known_m in tqdm(anchors_m.items(), "Cutting patches", leave=False, disable=None):
+    for frame, known_m in progress(anchors_m.items(), "Cutting patches", len(anchors_m)):
         camera_T_world = Pose.from_matrix(poses[frame])
         near = patches.select(index.nearby(poses[frame]))
         near = near.joined(fresh.select(PatchIndex(fresh, footage.view).nearby(poses[frame])))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from capsule_pose_ros.core.pose import Pose, eyes_m
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.localization.alignment import FROM_AFAR, Aligner, Search
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
@@ -109,7 +109,7 @@ def widened(survey: Survey, footage: Footage, surveyed: np.ndarray) -> Survey:
     """The survey of all of `footage`, from that of the frames in the mask `surveyed`."""
     poses, aligner = footage.labels.copy(), Aligner(survey.patches, footage.view, survey.depth_m)
     poses[surveyed] = survey.poses
-    for frame in tqdm(np.flatnonzero(~surveyed), "Aligning held-back frames", leave=False, disable=None):
+    for frame in progress(np.flatnonzero(~surveyed), "Aligning held-back frames", np.sum(~surveyed)):
         if alignment := Search(aligner, footage.details[frame]).align(Pose.from_matrix(poses[frame]), FROM_AFAR):
             poses[frame] = alignment.camera_T_world.matrix
     return next_survey(footage, replace(survey, poses=poses))

@@ -108,4 +108,6 @@ def _watch(graph: Graph, remaps: list[str], seconds: float) -> dict[str, Diagnos
             return time.monotonic() > deadline_s
 
         spin(monitor, is_done)
+        if not is_done():
+            raise KeyboardInterrupt
         return monitor.statuses

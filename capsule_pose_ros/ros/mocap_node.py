@@ -120,9 +120,10 @@ class MocapNode(GraphNode[MocapParameters]):
             return DiagnosticStatus.ERROR, f"the error is unknown: {self._source.problem}", values
         if abs(age_s) > CLOCK_TOLERANCE_S:
             return DiagnosticStatus.ERROR, "the tracker's stamps are not on this clock. Synchronize the hosts", values
+        if self._scorer.is_far_off:
+            text = "the poses are far from the truth. Check rig:=FILE, `body` and `phantom_body`"
+            return DiagnosticStatus.WARN, text, values
         if self._scorer.has_time_offset:
-            text = (
-                "the poses lead or lag the truth, so the camera's latency has changed. Run `capsule-pose calibrate rig`"
-            )
+            text = "the poses lead or lag the truth: the camera's latency has changed. Run `capsule-pose calibrate rig`"
             return DiagnosticStatus.WARN, text, values
         return DiagnosticStatus.OK, "receiving ground truth", values

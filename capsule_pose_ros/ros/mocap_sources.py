@@ -74,11 +74,9 @@ class TopicSource:
                 return
             names = _bodies(topic, settings)
             for body, name in enumerate(names):
-                if node.resolve_topic_name(name) == node.resolve_topic_name(topics.TRUTH):
-                    raise InputError(
-                        "mocap/pose is what mocap_node publishes. Give the tracker's own topic, or remap it."
-                    )
-                node.subscribe(PoseStamped, name, partial(self._on_pose, body), best_effort(QUEUE))
+                subscription = node.subscribe(PoseStamped, name, partial(self._on_pose, body), best_effort(QUEUE))
+                if subscription.topic_name == node.resolve_topic_name(topics.TRUTH):
+                    raise InputError(f"{name} is what mocap_node publishes. Give the tracker's own topic, or remap it.")
             self.problem = f"no tracked poses arrive on {' and '.join(names)}"
         except InvalidTopicNameException as error:
             raise InputError(f"{error}\nGive `mocap` as natnet://HOST, or as a topic.") from None

@@ -20,7 +20,7 @@ from capsule_pose_ros.ros.graph import Graph
 from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
 from capsule_pose_ros.ros.monitor import RECORDING_ENDED, Monitor
 from capsule_pose_ros.ros.node import LATCHED, PatientSubscription
-from capsule_pose_ros.ros.parameters import SharedParameters
+from capsule_pose_ros.ros.parameters import MocapParameters
 from capsule_pose_ros.ros.pose_output import mounting_message
 
 # Two seconds or more of each stream, for when the disk stalls.
@@ -33,7 +33,7 @@ MIN_FREE_BYTES = 200_000_000
 class Recorder(Monitor):
     """The bag begins with the first image, so a camera that never works leaves nothing behind."""
 
-    def __init__(self, folder: Path, graph: Graph, settings: SharedParameters, with_truth: bool) -> None:
+    def __init__(self, folder: Path, graph: Graph, settings: MocapParameters) -> None:
         super().__init__("recorder", graph.options.namespace)
         self._folder, self._graph = folder, graph
         self._bag: BagWriter | None = None
@@ -44,7 +44,9 @@ class Recorder(Monitor):
         self._held: deque[tuple[str, type, int, bytes]] = deque(maxlen=POSE_QUEUE)
         self._latched = {"/tf_static": (TFMessage, serialize_message(mounting_message(settings)))}
 
-        self._with_truth = with_truth
+        # Without a rig's calibration, Motive's rigid body is not the capsule, and must not be recorded as its truth.
+        self._with_truth = bool(settings.rig) or "://" not in settings.mocap
+        self._body_topics = topics.RAW_BODIES[: 1 + bool(settings.phantom_body)] if "mocap_node" in graph.nodes else ()
         self._streams: dict[str, PatientSubscription] = {}
         self.subscribe(Float64, topics.LATENCY, self._on_latency, LATCHED, raw=True)
         self.every(FLUSH_PERIOD_S, self._tend)
@@ -68,10 +70,11 @@ class Recorder(Monitor):
             cause = self.message("camera_node") or f"nobody publishes {self.resolve_topic_name(topics.IMAGE)}"
             raise InputError(f"No image arrived, so nothing was recorded: {cause}")
         (self._bag or self._open()).close()
-        if "mocap_node" in self._graph.nodes and not self._rates[topics.RAW_CAPSULE].total:
-            raise InputError(
-                f"{self._folder} has {self.frames} frames but no motion capture: {self.message('mocap_node')}"
-            )
+        for topic in self._body_topics:
+            if not self._rates[topic].total:
+                raise InputError(
+                    f"{self._folder} has {self.frames} frames but no {topic}: {self.message('mocap_node')}"
+                )
         return f"Recorded {self._counts()} in {self._folder}."
 
     def _subscribe_to_streams(self) -> None:
@@ -130,7 +133,7 @@ class Recorder(Monitor):
     def _tend(self) -> None:
         # Not before mocap_node has been discovered, or the first frames would have no poses.
         if not self._streams and (
-            "mocap_node" not in self._graph.nodes or self.count_publishers(self.resolve_topic_name(topics.RAW_CAPSULE))
+            not self._body_topics or self.count_publishers(self.resolve_topic_name(topics.RAW_CAPSULE))
         ):
             self._subscribe_to_streams()
         if self.elapsed_s < CHOICE_S:
@@ -143,7 +146,7 @@ class Recorder(Monitor):
 
     def _counts(self) -> str:
         text = f"{self.frames} frames ({self._cadences[self._image_topic].missing} dropped)"
-        if "mocap_node" in self._graph.nodes:
+        if self._body_topics:
             samples, dropouts = self._rates[topics.RAW_CAPSULE].total, self._cadences[topics.RAW_CAPSULE].gaps
             text += f" and {samples} mocap samples ({dropouts} dropouts)"
         return text
@@ -152,6 +155,8 @@ class Recorder(Monitor):
         if self._bag:
             free_gb = shutil.disk_usage(self._folder).free / 1e9
             print(f"{self.elapsed_s:4.0f} s  {self._counts()}  {free_gb:.1f} GB free", flush=True)
+        elif self._first_image_s is None:
+            print("Waiting for the first image.", flush=True)
 
 
 def _type_name(kind: type) -> str:

@@ -4,6 +4,7 @@ from collections import deque
 
 import numpy as np
 
+from capsule_pose_ros.core.delay import fit_delay
 from capsule_pose_ros.core.metrics import pose_errors
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -15,11 +16,13 @@ MAX_STEP_S = 0.2
 # A time offset is reported when it is this large, and explains this share of the position error's variance.
 MIN_OFFSET_S = 0.01
 MIN_EXPLAINED_SHARE = 0.5
+# No model of a stomach is usually this far off, so the truth is not that of the same thing.
+FAR_OFF_MM, FAR_OFF_DEG = 30.0, 15.0
 
 
 class Scorer:
     def __init__(self) -> None:
-        self.has_time_offset = False
+        self.has_time_offset = self.is_far_off = False
         self._count = self._count_taken = 0
         # Seconds, the true position, the position error's vector, its length, and the rotation error.
         self._window: deque[np.ndarray] = deque(maxlen=WINDOW_POSES)
@@ -41,29 +44,23 @@ class Scorer:
         is_current, self._count_taken = self._count > self._count_taken, self._count
         names = ("position_error_mm", "rotation_error_deg", "position_rmse_mm", "position_max_mm", "time_offset_ms")
         if not (is_current and has_truth):
-            self.has_time_offset = False
+            self.has_time_offset = self.is_far_off = False
             return {"scored_poses": self._count, **dict.fromkeys(names)}
         window = np.array(self._window)
         position_mm, rotation_deg = window[:, 7] * 1e3, np.degrees(window[:, 8])
-        offset_s, share = fit_time_offset(window[:, 0], window[:, 1:4], window[:, 4:7])
+        offset_s, share = _time_offset(window[:, 0], window[:, 1:4], window[:, 4:7])
         self.has_time_offset = abs(offset_s) > MIN_OFFSET_S and share > MIN_EXPLAINED_SHARE
         figures = np.median(position_mm), np.median(rotation_deg), np.sqrt(np.mean(position_mm**2)), position_mm.max()
+        self.is_far_off = bool(figures[0] > FAR_OFF_MM or figures[1] > FAR_OFF_DEG)
         offset_ms = offset_s * 1e3 if share else None
         return {"scored_poses": self._count, **dict(zip(names, (*map(float, figures), offset_ms), strict=True))}
 
 
-def fit_time_offset(times_s: np.ndarray, positions_m: np.ndarray, misses_m: np.ndarray) -> tuple[float, float]:
-    """How late the stamps are, and the share of the misses' variance that this explains; zeros if there is no telling.
-
-    An image stamped late shows where the capsule was earlier, so the miss is the velocity times minus the delay.
-    """
+def _time_offset(times_s: np.ndarray, positions_m: np.ndarray, misses_m: np.ndarray) -> tuple[float, float]:
+    """As `fit_delay`; zeros if there is no telling."""
     # A velocity from both neighbours is free of the sample's own noise, which is also in the miss.
     spans_s = times_s[2:] - times_s[:-2]
     usable = (spans_s > 0) & (spans_s < 2 * MAX_STEP_S)
     if usable.sum() < MIN_OFFSET_POSES:
         return 0.0, 0.0
-    velocities = (positions_m[2:] - positions_m[:-2])[usable] / spans_s[usable, None]
-    # A constant miss is the rig's or the map's, not the clock's.
-    velocities, misses_m = (values - values.mean(axis=0) for values in (velocities, misses_m[1:-1][usable]))
-    product, speeds, misses = np.sum(velocities * misses_m), np.sum(velocities**2), np.sum(misses_m**2)
-    return (float(-product / speeds), float(product**2 / (speeds * misses))) if product else (0.0, 0.0)
+    return fit_delay((positions_m[2:] - positions_m[:-2])[usable] / spans_s[usable, None], misses_m[1:-1][usable])

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from tqdm import tqdm
 
 from capsule_pose_ros.calibration.image_motion import ImageMotion, Span
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.progress import say
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier, working_view
@@ -20,25 +20,28 @@ MIN_SAMPLES = 8
 CORNERS = 60
 # Of the corners followed, each sample keeps this many.
 RAYS = 12
+MIN_DELAY_NS = 25_000_000
 MAX_DELAY_S = 1.0
+# `calibrate rig` promises no better than this.
+REPORTED_DELAY_NS = 5_000_000
 # Another reading of the poses counts when it leaves no more than this share of the misfit.
 MISTAKE_SHARE = 0.5
-SHORT_DELAY_SHARE = 0.92
-SHORT_DELAY_S = 0.05
 # A smaller misfit is the noise of tracking.
 MIN_MISTAKE_RAD = np.radians(0.2)
 
 
 def checked_frames(runs: Sequence[Run]) -> PosedFrames:
     """The runs' posed frames, once each run has passed `check_run` and its delay is corrected."""
-    delays_ns = [check_run(run) for run in runs]
-    for run, delay_ns in zip(runs, delays_ns, strict=True):
-        if delay_ns:
-            tqdm.write(
+    return read_posed_frames(runs, [check_run(run) for run in runs])
+
+
+def report_delays(frames: PosedFrames) -> None:
+    for run, delay_ns in zip(frames.runs, frames.delays_ns, strict=True):
+        if abs(delay_ns) >= REPORTED_DELAY_NS:
+            say(
                 f"{run.folder}: time offset: the frames' stamps are {delay_ns / 1e6:+.0f} ms off the poses'. Training "
                 "corrects that; run `capsule-pose calibrate rig` so that live stamps are right too."
             )
-    return read_posed_frames(runs, delays_ns)
 
 
 def check_run(run: Run) -> int:
@@ -60,8 +63,8 @@ def check_run(run: Run) -> int:
             f"{path}: the poses do not explain how the images move. They may be a marker's, not the camera's, or have "
             f"a time offset of over {MAX_DELAY_S:.0f} s. Run `capsule-pose calibrate rig`, and import with its result."
         )
-    # In steady motion any delay fits about as well, and a long one would do much harm.
-    return delay_ns if delayed < (SHORT_DELAY_SHARE if abs(delay_ns) < SHORT_DELAY_S * 1e9 else MISTAKE_SHARE) else 0
+    # `retiming` finds a delay that is too short to be sure of here.
+    return delay_ns if abs(delay_ns) > MIN_DELAY_NS and motion.is_delayed(truth, delay_ns) else 0
 
 
 def _misreadings(truth: Trajectory) -> Iterator[tuple[Trajectory, str]]:

@@ -24,13 +24,14 @@ GLITCH_STEPS = 2.0
 class PosedFrames:
     """Row by row: which run, which of its frames, and the pose. The stamps in `truth` rise within each run.
 
-    `delays_ns` says how late each run's stamps were taken to be.
+    For each run, `run_truths` is its whole `trusted_truth`, and `delays_ns` how late its stamps are taken to be.
     """
 
     runs: Sequence[Run]
     run_numbers: np.ndarray
     frame_numbers: np.ndarray
     truth: Trajectory
+    run_truths: Sequence[Trajectory] = ()
     delays_ns: Sequence[int] = ()
 
     def __len__(self) -> int:
@@ -44,7 +45,11 @@ class PosedFrames:
 
     def select(self, rows: np.ndarray | slice) -> PosedFrames:
         columns = self.run_numbers[rows], self.frame_numbers[rows], self.truth.select(rows)
-        return PosedFrames(self.runs, *columns, self.delays_ns)
+        return PosedFrames(self.runs, *columns, self.run_truths, self.delays_ns)
+
+    def labels(self) -> np.ndarray:
+        """camera_T_world (n, 3, 4)."""
+        return np.array([self.truth.pose(row).inverse().matrix for row in range(len(self))])
 
     def provenance(self) -> dict[str, Any]:
         """For `model.json`."""
@@ -71,9 +76,9 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
     if len({run.world_frame_id for run in runs}) > 1:
         frames = ", ".join(f"{run.folder} is in `{run.world_frame_id}`" for run in runs)
         raise InputError(f"The runs lie in different world frames: {frames}. Train one model for each scene.")
-    columns, delays_ns = [], delays_ns or [0] * len(runs)
+    columns, truths, delays_ns = [], [trusted_truth(run) for run in runs], delays_ns or [0] * len(runs)
     for number, run in enumerate(runs):
-        truth, covered = trusted_truth(run).interpolate(run.stamps_ns - delays_ns[number])
+        truth, covered = truths[number].interpolate(run.stamps_ns - delays_ns[number])
         if not covered.any():
             raise InputError(
                 f"{run.folder}: no frame lies within the span of groundtruth.txt. Put both on one clock, in seconds."
@@ -83,4 +88,4 @@ def read_posed_frames(runs: Sequence[Run], delays_ns: Sequence[int] | None = Non
     run_numbers, frame_numbers, *poses = map(np.concatenate, zip(*columns, strict=True))
     if len(run_numbers) < MIN_FRAMES:
         raise InputError(f"{runs[0].folder}: only {len(run_numbers)} frames have a pose. Record {MIN_FRAMES} or more.")
-    return PosedFrames(runs, run_numbers, frame_numbers, Trajectory(*poses), delays_ns)
+    return PosedFrames(runs, run_numbers, frame_numbers, Trajectory(*poses), truths, delays_ns)

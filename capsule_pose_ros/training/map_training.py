@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats.model import Model, ModelCard
+from capsule_pose_ros.formats.progress import say
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.map_solver import MapSettings
 from capsule_pose_ros.localization.view import working_view
 from capsule_pose_ros.mapping.footage import Footage
 from capsule_pose_ros.mapping.label_fit import fit_label_field
 from capsule_pose_ros.mapping.survey import SEARCH_RADII, MappingError, Survey, first_survey, next_survey, widened
-from capsule_pose_ros.training.checks import checked_frames
+from capsule_pose_ros.training.checks import checked_frames, report_delays
 from capsule_pose_ros.training.coverage import revisited_share
 from capsule_pose_ros.training.frames import MIN_FRAMES, PosedFrames
 from capsule_pose_ros.training.region_fit import fit_regions
+from capsule_pose_ros.training.retiming import retimed
 from capsule_pose_ros.training.selection import choose_frames, held_back, load_footage
 from capsule_pose_ros.training.validation import scene_tolerances, validated_card
 
@@ -39,25 +40,23 @@ def train_map(runs: Sequence[Run], minutes: float) -> Model:
     frames, stretches = choose_frames(posed, int(np.clip(FRAMES_PER_MINUTE * minutes, *FRAME_LIMITS)))
     if len(frames) < MIN_FRAMES / 2:
         raise InputError(f"{runs[0].folder}: too little parallax: the camera hardly moves. Record it moving about.")
-    tqdm.write(f"Mapping {len(frames)} of {len(posed)} frames.")
+    say(f"Mapping {len(frames)} of {len(posed)} frames.")
     footage, held = load_footage(frames, stretches, working_view(runs[0].camera)), held_back(len(frames))
-    seen = footage.select(~held)
     try:
-        trial = _survey(seen, frames)
+        trial, seen, frames = _survey(footage.select(~held), frames, np.flatnonzero(~held))
+        footage = replace(footage, labels=frames.labels())
         final = widened(trial, footage, ~held)
     except MappingError as error:
         raise InputError(f"{runs[0].folder}: {error}") from error
 
     deadline_s = start_s + 60 * minutes - VALIDATION_S_PER_FRAME * held.sum()
     deadline_s = max(deadline_s, time.monotonic() + MIN_NETWORK_SHARE * 60 * minutes)
-    tqdm.write(f"Training the network for up to {(deadline_s - time.monotonic()) / 60:.1f} minutes.")
-    with tqdm(total=1.0, bar_format="{percentage:3.0f}% {bar} {remaining} left", leave=False, disable=None) as bar:
-        fit = fit_regions(seen, trial, deadline_s, lambda done: bar.update(done - bar.n))
-
-    tqdm.write(f"Validating on {held.sum()} held-back frames.")
+    say(f"Training the network for about {(deadline_s - time.monotonic()) / 60:.1f} minutes; longer on a slow machine.")
+    fit = fit_regions(seen, trial, deadline_s)
+    say(f"Validating on {held.sum()} held-back frames.")
     card = validated_card(_model(runs[0], seen, trial, fit.network_onnx), frames.select(held))
     training = {
-        **posed.provenance(),
+        **frames.provenance(),
         "frames_mapped": len(frames),
         "patches": len(final.patches.points_m),
         "network": {"device": fit.device, "images_seen": fit.images_seen, "final_loss": fit.final_loss},
@@ -67,23 +66,28 @@ def train_map(runs: Sequence[Run], minutes: float) -> Model:
     return replace(_model(runs[0], footage, final, fit.network_onnx), card=replace(card, training=training))
 
 
-def _survey(footage: Footage, frames: PosedFrames) -> Survey:
+def _survey(footage: Footage, frames: PosedFrames, rows: np.ndarray) -> tuple[Survey, Footage, PosedFrames]:
+    """`footage` holds those `rows` of `frames`. Both come back with the poses' delays corrected."""
     survey = first_survey(footage)
     if survey.depth_m > MAX_DEPTH_M:
         raise MappingError(f"the poses put the wall {survey.depth_m:.0f} m away. Write groundtruth.txt in metres.")
     if (share := revisited_share(frames, survey.depth_m)) < MIN_REVISITED_SHARE:
-        tqdm.write(
+        say(
             f"Thin coverage: only {share:.0%} of the views were visited twice, so the model will give poses near this "
             "path alone. Record more passes, from other places and distances, to cover the scene."
         )
     for _ in SEARCH_RADII:
+        pinned = survey.sightings.pinned(len(footage))
+        frames = retimed(frames, rows[pinned], survey.poses[pinned])
+        footage = replace(footage, labels=frames.labels()[rows])
         survey = next_survey(footage, survey)
         sigma_m, sigma_rad = survey.label_sigmas
-        tqdm.write(
+        say(
             f"Round {survey.rounds} of {len(SEARCH_RADII)}: {len(survey.patches.points_m)} patches; the given poses "
             f"agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg."
         )
-    return survey
+    report_delays(frames)
+    return survey, footage, frames
 
 
 def _model(run: Run, footage: Footage, survey: Survey, network_onnx: bytes) -> Model:

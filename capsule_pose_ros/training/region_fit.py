@@ -1,13 +1,13 @@
 """Trains the region network for a given time."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.cluster.vq import kmeans
 
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.mapping.footage import Footage
 from capsule_pose_ros.mapping.survey import Survey
 from capsule_pose_ros.training.device import fast_precision, training_device
@@ -38,8 +38,8 @@ class Fit:
     final_loss: float
 
 
-def fit_regions(footage: Footage, survey: Survey, deadline_s: float, progress: Callable[[float], None]) -> Fit:
-    """Trains until `time.monotonic()` reaches `deadline_s`. `progress` gets the share done."""
+def fit_regions(footage: Footage, survey: Survey, deadline_s: float) -> Fit:
+    """Trains until `time.monotonic()` reaches `deadline_s`."""
     torch.manual_seed(0)
     device = training_device()
     examples, size = RegionExamples(footage, survey), BATCH[device.type]
@@ -48,6 +48,7 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float, progress: C
     momenta = [torch.zeros_like(weight) for weight in kernels]
     adam = torch.optim.AdamW([p for p in network.parameters() if all(p is not k for k in kernels)], fused=True)
     start_s, seen, done, mean_loss = time.monotonic(), 0, 0.0, torch.zeros((), device=device)
+    percents, shown_percent = progress(range(1, 101), "Training, in percent", 100), 0
     while done < 1:
         images, points_m = (torch.from_numpy(values).to(device) for values in examples.batch(size))
         images, shown, points_m = (
@@ -73,7 +74,8 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float, progress: C
         seen, mean_loss = seen + size, mean_loss.lerp(loss.detach(), max(0.02, size / (seen + size)))
         timed = min((time.monotonic() - start_s) / max(deadline_s - start_s, 1.0), seen / MIN_IMAGES)
         done = max(timed, seen / (MAX_EPOCHS * len(footage)))
-        progress(min(done, 1.0))
+        while shown_percent < min(100 * done, 100):
+            shown_percent = next(percents)
     return Fit(to_onnx(network, images[:1].contiguous()), device.type, seen, float(mean_loss))
 
 

@@ -56,9 +56,7 @@ def load_footage(frames: PosedFrames, stretches: np.ndarray, view: CameraModel) 
     def load(row: int) -> np.ndarray:
         return extract_detail(rectifiers[frames.run_numbers[row]](frames.frame(row).image_bgr))
 
-    details = np.array(in_parallel(load, len(frames), "Reading frames"))
-    labels = np.array([frames.truth.pose(row).inverse().matrix for row in range(len(frames))])
-    return Footage(view, details, labels, stretches)
+    return Footage(view, np.array(in_parallel(load, len(frames), "Reading frames")), frames.labels(), stretches)
 
 
 def _usual(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from capsule_pose_ros.core.estimate import Tolerances, error_bounds
 from capsule_pose_ros.core.metrics import CHI2_95_6DOF, error_vectors, lengths, mahalanobis_squared
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.formats.model import Model, ModelCard
+from capsule_pose_ros.formats.progress import progress
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSettings
 from capsule_pose_ros.training.frames import PosedFrames
@@ -80,7 +81,7 @@ def _localize(
     for number in np.unique(held.run_numbers):
         frames = held.select(held.run_numbers == number)
         localizer = Localizer(model, held.runs[number].camera, tolerances, single_frame)
-        prediction = predict(localizer, map(frames.frame, range(len(frames))))
+        prediction = predict(localizer, progress(map(frames.frame, range(len(frames))), "Validating", len(frames)))
         errors.append(error_vectors(prediction.poses, frames.truth.select(prediction.posed)))
         covariances.append(prediction.covariances)
     return np.concatenate(errors), np.concatenate(covariances)  # type: ignore[arg-type]

@@ -28,8 +28,16 @@ def bgra(value):
 )
 def test_no_shifted_frame_is_ever_given(stream, frames, dropped, damaged):
     splitter = FrameSplitter(4)
+    assert (splitter.feed(b"0123"), splitter.pause()) == (None, b"0123")
     found = [splitter.pause() if data is PAUSE else splitter.feed(data) for data in stream]
     assert (list(filter(None, found)), splitter.dropped, splitter.damaged) == (frames, dropped, damaged)
+
+
+@pytest.mark.parametrize("size", [2, 3, 6, 8, 16])
+def test_frames_of_another_size_never_add_up_to_one(size):
+    splitter = FrameSplitter(4)
+    assert not any(splitter.feed(bytes(size)) or splitter.pause() for _ in range(24))
+    assert splitter.burst_bytes == size
 
 
 @pytest.fixture

@@ -83,3 +83,9 @@ def test_natnet_goes_through_the_rig_and_the_phantoms_body(lab):
     assert (truths[-1].header.frame_id, diagnostics["bodies"]) == ("phantom", "stomach, rod")
     lab.wait(lambda: "Motive does not answer" in diagnostics["message"])
     assert node.stop() == 0
+
+
+def test_an_address_without_its_scheme_gets_a_message(lab):
+    node = lab.start("mocap_node", mocap="127.0.0.1")
+    assert node.wait() == 1
+    assert "natnet://HOST" in node.output and "Traceback" not in node.output

@@ -78,3 +78,13 @@ def test_an_existing_recording_is_never_overwritten(lab, run_folder):
     recorder = lab.command("record", run_folder, "--seconds", 1)
     assert recorder.wait() == 1
     assert "already exists" in recorder.output
+
+
+def test_a_phantom_that_was_never_tracked_fails_the_recording(lab, make_camera):
+    make_camera().stream()
+    with NatNetServer({"rod": lambda _: Pose.identity()}) as server:
+        settings = {"camera": "none", "mocap": server.address, "body": "rod", "phantom_body": "phantm"}
+        recorder = lab.command("record", lab.folder / "bag", **settings)
+        lab.wait(lambda: re.search(r"and [1-9]\d+ mocap", recorder.output))
+        assert recorder.stop(signal.SIGTERM) == 1
+    assert "no mocap/raw/phantom" in recorder.output

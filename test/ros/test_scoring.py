@@ -34,3 +34,9 @@ def test_the_error_is_unknown_once_nothing_is_scored():
     scorer = scored(0.0, noise_m=0.0001)
     scorer.take_figures()
     assert scorer.take_figures()["position_error_mm"] is None
+
+
+def test_poses_far_from_the_truth_are_noticed():
+    near, far = scored(0.0, noise_m=0.0001), scored(0.0, noise_m=0.0001, bias_m=0.1)
+    near.take_figures(), far.take_figures()
+    assert (near.is_far_off, far.is_far_off) == (False, True)

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.metrics import pose_errors
 from capsule_pose_ros.formats.atomic import whole
+from capsule_pose_ros.formats.progress import say
 from capsule_pose_ros.training.device import training_device
 from capsule_pose_ros.training.posenet.data import Views
 from capsule_pose_ros.training.posenet.network import PoseNet
@@ -67,7 +67,7 @@ def fit(
         progress, best_weights = Progress(**saved["progress"]), saved["best_weights"]
         step.beta.fill_(progress.history[-1]["beta"])
         torch.manual_seed(progress.steps)
-        tqdm.write(f"Resuming from {checkpoint} after {progress.steps} steps.")
+        say(f"Resuming from {checkpoint} after {progress.steps} steps.")
 
     samples = {"training": training.thinned(CHECK_FRAMES // 2), "validation": validation.thinned(CHECK_FRAMES)}
     max_steps = math.ceil(recipe.max_epochs * len(training) / recipe.batch_size)
@@ -91,7 +91,7 @@ def fit(
         if progress.best is row:
             best_weights = copy.deepcopy(network.state_dict())
         progress.stopped_early = progress.best["share"] + PATIENCE_SHARE < checked_share < 1
-        tqdm.write(
+        say(
             f"{min(checked_share, 1):4.0%}  step {progress.steps}: training {row['training_mm']:.1f} mm "
             f"{row['training_deg']:.1f} deg, validation {row['validation_mm']:.1f} mm {row['validation_deg']:.1f} deg"
         )
@@ -109,7 +109,7 @@ def _transfer(network: PoseNet) -> bool:
     try:
         network.load_imagenet()
     except OSError as error:
-        tqdm.write(f"The ImageNet weights could not be downloaded ({error}). Training from scratch.")
+        say(f"The ImageNet weights could not be downloaded ({error}). Training from scratch.")
         return False
     return True
 

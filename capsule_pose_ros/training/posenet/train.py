@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from capsule_pose_ros.core.metrics import error_vectors, lengths
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.model import Model, ModelCard
+from capsule_pose_ros.formats.progress import say
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.posenet import Regressor, network_view
 from capsule_pose_ros.localization.posenet_gate import Readout
 from capsule_pose_ros.mapping.parallel import in_parallel
-from capsule_pose_ros.training.checks import checked_frames
+from capsule_pose_ros.training.checks import checked_frames, report_delays
 from capsule_pose_ros.training.device import training_device
 from capsule_pose_ros.training.posenet.data import Views, constant_pose, load_views, split
 from capsule_pose_ros.training.posenet.export import export_float, quantize
@@ -47,7 +47,7 @@ def train_posenet(
     """`minutes` is for training; export and validation follow it. An existing `checkpoint` is resumed."""
     model = export_model(train_network(runs, minutes, checkpoint, recipe or Recipe()))
     figures = model.card.validation
-    tqdm.write(
+    say(
         f"Held-back frames, {figures['precision']}: {figures['share_published']:.1%} published, mean error "
         f"{1e3 * figures['mean_position_m']:.1f} mm and {np.degrees(figures['mean_rotation_rad']):.1f} deg."
     )
@@ -57,6 +57,7 @@ def train_posenet(
 def train_network(runs: Sequence[Run], minutes: float, checkpoint: Path | None, recipe: Recipe) -> Trained:
     view = network_view(runs[0].camera, recipe.input_px)
     seen, held = split(checked_frames(runs), recipe.validation_share)
+    report_delays(seen)
     training = load_views(seen, view, recipe.enhance)
     validation = load_views(held, view, recipe.enhance, VALIDATION_FRAMES)
     network, recipe, progress = fit(training, validation, recipe, minutes, checkpoint)
@@ -84,7 +85,7 @@ def export_model(trained: Trained, int8: bool = True) -> Model:
         if ratios.max() <= MAX_INT8_ERROR_RATIO:
             precision, network_onnx = "int8", int8_onnx
         else:
-            tqdm.write(f"INT8 has {ratios.max() - 1:.0%} more error, so the model keeps the larger, slower float32.")
+            say(f"INT8 has {ratios.max() - 1:.0%} more error, so the model keeps the larger, slower float32.")
     if precision != "int8":
         readouts = _read(network_onnx, held.images_bchw)
 
