@@ -1,6 +1,8 @@
 """Aligns the map with one frame, from a rough pose to an exact one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.deformation import GLANCE, THOROUGH, flex
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
-from capsule_pose_ros.localization.resection import resect
+from capsule_pose_ros.localization.resection import HALF_WEIGHT_CHI2, resect
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +30,14 @@ FINE = Stage((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
 # For a wall that has moved, or a pose that has not settled: it looks farther, and does not cling to one part.
 LOOSE = Stage((26, 30, 48), 3, np.array([3.0, 2.0, 1.5, 1.0]))
 FROM_CLOSE = (FINE,)
+FROM_APPROACH = (MIDDLE, FINE)
 FROM_NEARBY = (COARSE, MIDDLE, FINE)
-FROM_AFAR = (WIDE, COARSE, MIDDLE, FINE)
+
+# From afar, `WIDE` is repeated until its support is this good. After each try, a start below its entry is given up.
+APPROACHED_SUPPORT = 0.4
+APPROACH_SUPPORTS = (0.02, 0.07, 0.1, 0.13)
+# An approach costs about this share of a pass.
+APPROACH_PASSES = 0.4
 MARGIN_PX = 16.0
 MIN_MATCHES = 6
 # The usual step of a resection, in radians and shares of the depth.
@@ -49,6 +57,9 @@ MIN_PROGRESS = 1.1
 DOUBT_POWER = 4
 # A wall that is displaced by more than this share of the depth counts as soft.
 SOFT_SHARE = 0.002
+# A fit that needs under this share of that has found the pose, if it has this support: the rest is the view.
+RIGID_SHARE = 0.3
+RIGID_SUPPORT = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +78,19 @@ class Alignment:
     settled: bool
 
 
-class Aligner:
-    """One pass through some stages."""
+class Matched(NamedTuple):
+    """The patches that a stage found, of so many `tries`, and their squared Mahalanobis distances from its pose."""
 
+    points_m: np.ndarray
+    matches: np.ndarray
+    chi2: np.ndarray
+    tries: int
+
+    def support(self, agreeing: np.ndarray) -> float:
+        return float(np.square(self.matches[:, CORRELATION]) @ agreeing / max(self.tries, 1))
+
+
+class Aligner:
     def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
         self._patches, self._matrix, self._depth_m = patches, view.matrix, depth_m
         self._strides = STRIDE * np.repeat([depth_m, 1.0], 3)
@@ -78,30 +99,49 @@ class Aligner:
     def is_soft(self, displacement_m: float) -> bool:
         return displacement_m > SOFT_SHARE * self._depth_m
 
+    def approach(self, detail: np.ndarray, start: Pose) -> Pose | None:
+        """Brings a pose from afar to nearby. None if the frame shows nothing like what the map has there."""
+        pose = start.matrix
+        for least_support in APPROACH_SUPPORTS:
+            found = self._match(WIDE, detail, pose, self._index.nearby(pose))
+            support = found.support(found.chi2 < HALF_WEIGHT_CHI2)
+            if support > APPROACHED_SUPPORT:
+                break
+            if support <= least_support:
+                return None
+        return Pose.from_matrix(pose)
+
     def run(
         self, stages: tuple[Stage, ...], detail: np.ndarray, start: Pose, displacement_m: float
     ) -> Alignment | None:
+        """One pass."""
         pose = start.matrix
         nearby = self._index.nearby(pose, MARGIN_PX)
         for stage in stages:
-            rows = self._index.best(nearby, pose, stage.cells_px)
-            matches = match_all(detail, self._patches, rows, self._matrix @ pose, stage.radius)
-            found, tries = matches[:, CORRELATION] > 0, np.count_nonzero(matches[:, CORRELATION] >= 0)
-            points_m, matches = self._patches.points_m[rows[found]], matches[found]
-            if len(matches) >= MIN_MATCHES:
-                chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px, self._strides)
-        if len(matches) < MIN_AGREEING:
+            found = self._match(stage, detail, pose, nearby)
+        if len(found.matches) < MIN_AGREEING:
             return None
         effort = THOROUGH if stage is LOOSE else GLANCE
-        fit = flex(self._matrix, pose, points_m, matches, chi2, self._depth_m, displacement_m, effort)
+        fit = flex(self._matrix, pose, found.points_m, found.matches, found.chi2, self._depth_m, displacement_m, effort)
         agreeing = fit.chi2 < AGREEING_CHI2
-        support = float(np.square(matches[:, CORRELATION]) @ agreeing / tries)
+        support = found.support(agreeing)
         # The fit knows only the matches that were found. Where many were not, it may have bent to a wrong few.
         doubt = max(SETTLED_SUPPORT / max(support, HOPELESS_SUPPORT), 1.0) ** DOUBT_POWER
-        settled = support > SETTLED_SUPPORT and (stage is LOOSE or not self.is_soft(fit.size_m))
-        return Alignment(
-            Pose.from_matrix(pose), doubt * fit.covariance, points_m[agreeing], support, fit.size_m, settled
-        )
+        needed = SETTLED_SUPPORT if self.is_soft(fit.size_m / RIGID_SHARE) else RIGID_SUPPORT
+        settled = support > needed and (stage is LOOSE or not self.is_soft(fit.size_m))
+        points_m = found.points_m[agreeing]
+        return Alignment(Pose.from_matrix(pose), doubt * fit.covariance, points_m, support, fit.size_m, settled)
+
+    def _match(self, stage: Stage, detail: np.ndarray, pose: np.ndarray, nearby: np.ndarray) -> Matched:
+        """Moves `pose` (3x4) in place, if enough patches are found."""
+        rows = self._index.best(nearby, pose, stage.cells_px)
+        matches = match_all(detail, self._patches, rows, self._matrix @ pose, stage.radius)
+        found, tries = matches[:, CORRELATION] > 0, np.count_nonzero(matches[:, CORRELATION] >= 0)
+        points_m, matches = self._patches.points_m[rows[found]], matches[found]
+        if len(matches) < MIN_MATCHES:
+            return Matched(points_m, matches, np.full(len(matches), np.inf), int(tries))
+        chi2 = resect(self._matrix, pose, points_m, matches, stage.slacks_px, self._strides)
+        return Matched(points_m, matches, chi2, int(tries))
 
 
 class Search:
@@ -109,7 +149,17 @@ class Search:
 
     def __init__(self, aligner: Aligner, detail: np.ndarray, displacement_m: float = 0.0) -> None:
         self._aligner, self.detail, self._displacement_m = aligner, detail, displacement_m
-        self.passes_run = 0
+        self.passes_run = 0.0
+
+    def align_from_afar(
+        self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True
+    ) -> Alignment | None:
+        """Stops as soon as the pose is seen not to be wanted."""
+        if not is_wanted(camera_T_world):
+            return None
+        self.passes_run += APPROACH_PASSES
+        near = self._aligner.approach(self.detail, camera_T_world)
+        return self.align(near, FROM_APPROACH) if near and is_wanted(near) else None
 
     def align(self, camera_T_world: Pose, stages: tuple[Stage, ...], passes: int = MAX_PASSES) -> Alignment | None:
         """None unless the frame bears the result out."""
@@ -117,7 +167,7 @@ class Search:
             stages = (*stages[:-1], LOOSE)
         last_pass = min(self.passes_run + passes, FRAME_PASSES)
         result, to_beat = self._run(stages, camera_T_world), HOPELESS_SUPPORT
-        while result and not result.settled and result.support >= to_beat and self.passes_run < last_pass:
+        while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
             to_beat = MIN_PROGRESS * result.support
             result = self._run((MIDDLE, LOOSE), result.camera_T_world)
         return result if result and len(result.points_m) >= MIN_AGREEING and result.support >= MIN_SUPPORT else None

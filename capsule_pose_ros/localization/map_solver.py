@@ -9,7 +9,6 @@ from capsule_pose_ros.core.estimate import Fix, Reason
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.localization.alignment import (
-    FROM_AFAR,
     FROM_CLOSE,
     FROM_NEARBY,
     Aligner,
@@ -27,13 +26,15 @@ CROSS_CHECK_FRAMES = 20
 # The network sees the frame at each of these turns until it finds a place.
 ROLLS_RAD = (0.0, np.pi / 2, np.pi)
 # After so many passes of alignment, no further turn is tried.
-TURNING_PASSES = 2
+TURNING_PASSES = 1.5
 # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
 SAME_PLACE = 0.2
 # A guess this close is off by about a pixel.
 SMOOTH_MISS = 0.008
 # Of two places that both match, one wins only with this many times the support.
 CLEAR_LEAD = 1.4
+# No alignment has more, so a track that no rival could beat needs no cross-check.
+BEST_SUPPORT = 0.9
 # A wall that has just moved is still soft, even where one frame shows little of it. The next frame assumes this
 # share of the displacement's running mean, which takes in each frame at this rate.
 ASSUMED_DISPLACEMENT = 0.8
@@ -92,26 +93,31 @@ class MapSolver:
     def _cross_check(self, search: Search, tracked: Alignment) -> Alignment:
         """Now and then, lets the network propose another place, in case the track has locked on to a look-alike."""
         self._unchecked_frames = (self._unchecked_frames + 1) % CROSS_CHECK_FRAMES
-        for start in self.recognizer.recognize(search.detail)[:1] if self._unchecked_frames == 0 else ():
-            if not self._same_place(start, tracked.camera_T_world):
-                rival = search.align(start, FROM_AFAR)
-                if rival and rival.support > CLEAR_LEAD * tracked.support:
-                    return rival
+        if self._unchecked_frames or CLEAR_LEAD * tracked.support > BEST_SUPPORT:
+            return tracked
+        for start in self.recognizer.recognize(search.detail)[:1]:
+            rival = self._align_elsewhere(search, start, tracked)
+            if rival and rival.support > CLEAR_LEAD * tracked.support:
+                return rival
         return tracked
 
     def _relocalize(self, search: Search) -> Alignment | Reason:
-        found: list[Alignment] = []
         for roll_rad in ROLLS_RAD:
+            found: Alignment | None = None
             for start in self.recognizer.recognize(search.detail, roll_rad):
-                if not (found and self._same_place(start, found[0].camera_T_world)):
-                    alignment = search.align(start, FROM_AFAR)
-                    found += [alignment] if alignment else []
+                other = self._align_elsewhere(search, start, found)
+                if found and other:
+                    return self._better_place(found, other)
+                found = found or other
             if found or search.passes_run >= TURNING_PASSES:
                 break
-        if not found:
-            return Reason.UNFAMILIAR
-        found.sort(key=lambda alignment: alignment.support)
-        other, best = found[0], found[-1]
+        return found or Reason.UNFAMILIAR
+
+    def _align_elsewhere(self, search: Search, start: Pose, known: Alignment | None) -> Alignment | None:
+        return search.align_from_afar(start, lambda pose: not (known and self._same_place(pose, known.camera_T_world)))
+
+    def _better_place(self, *places: Alignment) -> Alignment | Reason:
+        other, best = sorted(places, key=lambda place: place.support)
         is_clear = best.support >= CLEAR_LEAD * other.support
         return best if is_clear or self._same_place(best.camera_T_world, other.camera_T_world) else Reason.AMBIGUOUS
 

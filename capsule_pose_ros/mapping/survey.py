@@ -6,7 +6,7 @@ import numpy as np
 
 from capsule_pose_ros.core.pose import Pose, eyes_m
 from capsule_pose_ros.formats.progress import progress
-from capsule_pose_ros.localization.alignment import FROM_AFAR, Aligner, Search
+from capsule_pose_ros.localization.alignment import Aligner, Search
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
 from capsule_pose_ros.localization.resection import INLIER_CHI2
@@ -110,7 +110,7 @@ def widened(survey: Survey, footage: Footage, surveyed: np.ndarray) -> Survey:
     poses, aligner = footage.labels.copy(), Aligner(survey.patches, footage.view, survey.depth_m)
     poses[surveyed] = survey.poses
     for frame in progress(np.flatnonzero(~surveyed), "Aligning held-back frames", np.sum(~surveyed)):
-        if alignment := Search(aligner, footage.details[frame]).align(Pose.from_matrix(poses[frame]), FROM_AFAR):
+        if alignment := Search(aligner, footage.details[frame]).align_from_afar(Pose.from_matrix(poses[frame])):
             poses[frame] = alignment.camera_T_world.matrix
     return next_survey(footage, replace(survey, poses=poses))
 

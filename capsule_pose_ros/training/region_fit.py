@@ -12,6 +12,7 @@ from capsule_pose_ros.mapping.footage import Footage
 from capsule_pose_ros.mapping.survey import Survey
 from capsule_pose_ros.training.device import fast_precision, training_device
 from capsule_pose_ros.training.export import to_onnx
+from capsule_pose_ros.training.quantization import quantize
 from capsule_pose_ros.training.region_examples import RegionExamples
 from capsule_pose_ros.training.region_network import RegionNetwork
 
@@ -28,6 +29,7 @@ WARM_UP_SHARE = 0.02
 MAX_EPOCHS = 1500
 # With fewer it learns nothing, so it sees this many even past the deadline.
 MIN_IMAGES = 20_000
+RANGE_IMAGES = 200
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float) -> Fit:
         done = max(timed, seen / (MAX_EPOCHS * len(footage)))
         while shown_percent < min(100 * done, 100):
             shown_percent = next(percents)
-    return Fit(to_onnx(network, images[:1].contiguous()), device.type, seen, float(mean_loss))
+    network_onnx = quantize(to_onnx(network, images[:1].contiguous()), examples.batch(RANGE_IMAGES)[0])
+    return Fit(network_onnx, device.type, seen, float(mean_loss))
 
 
 def _region_centres(points_m: np.ndarray) -> torch.Tensor:

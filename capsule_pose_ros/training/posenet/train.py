@@ -19,11 +19,12 @@ from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.training.checks import checked_frames, report_delays
 from capsule_pose_ros.training.device import training_device
 from capsule_pose_ros.training.posenet.data import Views, constant_pose, load_views, split
-from capsule_pose_ros.training.posenet.export import export_float, quantize
+from capsule_pose_ros.training.posenet.export import export_float
 from capsule_pose_ros.training.posenet.fit import fit
 from capsule_pose_ros.training.posenet.network import PoseNet
 from capsule_pose_ros.training.posenet.recipe import Recipe
 from capsule_pose_ros.training.posenet.vouching import fit_covariance, fit_gate
+from capsule_pose_ros.training.quantization import quantize
 
 RANGE_FRAMES, BANK_FRAMES, VALIDATION_FRAMES = 100, 2000, 1200
 MAX_INT8_ERROR_RATIO = 1.1
