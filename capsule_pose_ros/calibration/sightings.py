@@ -8,6 +8,7 @@ import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.parallel import parallel_map
 from capsule_pose_ros.formats.board import INNER_CORNERS, SQUARES
 
 # Frames are searched at this height, where OpenCV's detector does best, and their corners refined at their own.
@@ -31,12 +32,12 @@ class BoardSightings:
 
 def sight_board(frames: Iterable[Frame], source: object = "The recording") -> BoardSightings:
     found, sizes, searched = {}, set(), 0
-    for frame in frames:
+    for frame, corners_px in parallel_map(lambda frame: (frame, find_corners(frame.image_bgr)), frames):
         searched += 1
         sizes.add((frame.image_bgr.shape[1], frame.image_bgr.shape[0]))
         if len(sizes) > 1:
             raise InputError(f"{source} has frames of several sizes. Use those of one camera at one setting.")
-        if (corners_px := find_corners(frame.image_bgr)) is not None:
+        if corners_px is not None:
             found[frame.stamp_ns] = corners_px
     if len(found) < MIN_SIGHTINGS:
         raise InputError(

@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         if value is not None and not low <= value <= high:
             raise InputError(f"--{name} {value} is out of range. Give a value from {low} to {high}.")
 
+    from capsule_pose_ros.core.parallel import parallel_map
     from capsule_pose_ros.formats.atomic import check_output
     from capsule_pose_ros.formats.progress import progress
     from capsule_pose_ros.formats.run import write_run
@@ -49,6 +50,6 @@ def run(arguments: argparse.Namespace) -> None:
     anatomy = Anatomy(arguments.stomach, arguments.size, arguments.contrast, arguments.deformation * 1e-3)
     capsule = SimulatedCapsule(arguments.camera, arguments.seed, arguments.motion, anatomy, arguments.round_border)
     stamps_ns = capsule.stamps_ns(arguments.frames, arguments.rate)
-    frames = progress(capsule.frames(stamps_ns), "Rendering", len(stamps_ns))
+    frames = progress(parallel_map(capsule.frame, stamps_ns), "Rendering", len(stamps_ns))
     write_run(arguments.out, capsule.camera, frames, capsule.path.trajectory(stamps_ns), SIMULATED_WORLD_FRAME_ID)
     print(f"Wrote {len(stamps_ns)} frames ({stamps_ns[-1] * 1e-9:.1f} s) to {arguments.out}")

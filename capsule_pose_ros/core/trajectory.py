@@ -32,12 +32,14 @@ class Trajectory:
 
     @staticmethod
     def from_poses(stamps_ns: Iterable[int], poses: Iterable[Pose]) -> Trajectory:
-        poses = list(poses)
-        return Trajectory(
-            np.fromiter(stamps_ns, np.int64),
-            np.array([pose.position_m for pose in poses]).reshape(-1, 3),
-            np.array([pose.quat_xyzw for pose in poses]).reshape(-1, 4),
-        )
+        return Trajectory.from_matrices(np.fromiter(stamps_ns, np.int64), np.array([pose.matrix for pose in poses]))
+
+    @staticmethod
+    def from_matrices(stamps_ns: np.ndarray, matrices: np.ndarray) -> Trajectory:
+        """From (n, 3, 4), or the same numbers in a row."""
+        matrices = matrices.reshape(-1, 3, 4)
+        quats_xyzw = Rotation.from_matrix(matrices[:, :, :3]).as_quat() if len(matrices) else np.zeros((0, 4))
+        return Trajectory(stamps_ns, matrices[:, :, 3].copy(), quats_xyzw)
 
     def __len__(self) -> int:
         return len(self.stamps_ns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
@@ -42,7 +43,9 @@ class Prediction:
 
 def predict(localizer: Localizes, frames: Iterable[Frame]) -> Prediction:
     """Gives the localizer every frame in turn. Latency is wall time, and leaves out reading the image."""
-    stamps_ns, posed, reasons, latencies_s, poses, covariances = [], [], [], [], [], []
+    stamps_ns, posed, reasons, latencies_s = [], [], [], []
+    # A small array kept from each frame would pin the freed memory around it: 35 kB a frame.
+    matrices, covariances = array("d"), array("d")
     for frame in frames:
         start_s = time.perf_counter()
         estimate = localizer.localize(frame)
@@ -51,14 +54,14 @@ def predict(localizer: Localizes, frames: Iterable[Frame]) -> Prediction:
         reasons.append(estimate.reason.value)
         posed.append(estimate.fix is not None)
         if estimate.fix is not None:
-            poses.append(estimate.fix.world_T_camera)
-            covariances.append(estimate.fix.covariance)
+            matrices.frombytes(estimate.fix.world_T_camera.matrix.tobytes())
+            covariances.frombytes(estimate.fix.covariance.astype(float).tobytes())
     all_ns, has_pose = np.array(stamps_ns, np.int64), np.array(posed, bool)
     return Prediction(
         all_ns,
         has_pose,
         np.array(reasons, object),
-        Trajectory.from_poses(all_ns[has_pose], poses),
+        Trajectory.from_matrices(all_ns[has_pose], np.array(matrices)),
         np.array(latencies_s),
         np.array(covariances).reshape(-1, 6, 6),
         localizer.tolerances,

@@ -2,10 +2,12 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
+
+from capsule_pose_ros.core.parallel import parallel_map
 
 LOG_PERIOD_S = 5.0
 
@@ -23,6 +25,11 @@ def progress(items: Iterable[Item], label: str, total: int) -> Iterator[Item]:
             logged_s = time.monotonic()
             print(f"{label}: {done} of {total or '?'}", file=sys.stderr)
         yield item
+
+
+def in_parallel(function: Callable[[int], Item], count: int, label: str) -> list[Item]:
+    """`function` of each index."""
+    return list(progress(parallel_map(function, range(count)), label, count))
 
 
 def say(text: str) -> None:

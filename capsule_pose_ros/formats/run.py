@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,7 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.parallel import parallel_map
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
@@ -86,12 +88,11 @@ def write_run(
         (draft / "rgb").mkdir(parents=True)
         count = 0
         with (draft / "rgb.txt").open("w") as index:
-            for frame in frames:
+            for encoded in parallel_map(partial(_encode, suffix), frames):
                 check_length(folder, count + 1)
-                encoded = frame if isinstance(frame, EncodedFrame) else _encode(frame, suffix)
                 name = f"rgb/{count:06d}{encoded.suffix}"
                 (draft / name).write_bytes(encoded.data)
-                index.write(f"{format_stamp(frame.stamp_ns)} {name}\n")
+                index.write(f"{format_stamp(encoded.stamp_ns)} {name}\n")
                 count += 1
         (draft / "camera.yaml").write_text(format_camera(camera))
         notes = {"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}
@@ -102,7 +103,9 @@ def write_run(
     return count
 
 
-def _encode(frame: Frame, suffix: str) -> EncodedFrame:
+def _encode(suffix: str, frame: Frame | EncodedFrame) -> EncodedFrame:
+    if isinstance(frame, EncodedFrame):
+        return frame
     options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
     return EncodedFrame(frame.stamp_ns, cv2.imencode(suffix, frame.image_bgr, options)[1].tobytes())
 

@@ -54,6 +54,7 @@ class MapSettings:
 class MapSolver:
     def __init__(self, model: Model, camera: CameraModel) -> None:
         self._settings = settings = MapSettings(**model.card.settings)
+        load_kernels()
         self._label_covariance = np.diag(np.repeat([settings.label_sigma_m, settings.label_sigma_rad], 3) ** 2)
         self._field = LabelField(*(model.arrays[name] for name in LabelField._fields))
         view = working_view(camera)
@@ -61,7 +62,8 @@ class MapSolver:
         self.aligner = Aligner(Patches(*(model.arrays[name] for name in Patches._fields)), view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
         self._forget()
-        load_kernels()
+        # The first run of the network sets it up. No live frame should wait for that.
+        self.recognizer.recognize(extract_detail(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8))))
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:

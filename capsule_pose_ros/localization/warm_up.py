@@ -1,5 +1,8 @@
 """Readies the kernels that a frame needs, so that no live frame waits for them."""
 
+import ctypes
+import mmap
+import re
 import subprocess
 import sys
 from functools import cache
@@ -17,6 +20,8 @@ from capsule_pose_ros.localization.resection import resect
 from capsule_pose_ros.localization.texture import extract_detail
 
 VIEW = CameraModel(64, 64, 64.0, 64.0, 32.0, 32.0)
+# A read-only part of the library in /proc/self/smaps, and how much of it differs from the file.
+LLVM_MAPPING = re.compile(rb"^(\w+)-(\w+) r-.p .*/libllvmlite\.so\n(?:.*\n)*?Anonymous: +(\d+)", re.MULTILINE)
 
 
 class _NotCached(Exception):
@@ -41,6 +46,15 @@ def load_kernels() -> None:
         print("Compiling the localizer for this machine; this happens once.", file=sys.stderr)
         subprocess.run([sys.executable, "-m", __name__], cwd=Path(__file__).parents[2], capture_output=True)
         _call_kernels()
+    _unmap_compiler()
+
+
+def _unmap_compiler() -> None:
+    """Loading touches 65 MB of LLVM's own code, which no frame needs. Linux maps a page again if it is ever used."""
+    for start, end, changed_kb in LLVM_MAPPING.findall(Path("/proc/self/smaps").read_bytes()):
+        if not int(changed_kb):
+            address, length = int(start, 16), int(end, 16) - int(start, 16)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def _call_kernels() -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose, eyes_m
-from capsule_pose_ros.formats.progress import progress
+from capsule_pose_ros.formats.progress import in_parallel, progress
 from capsule_pose_ros.localization.alignment import Aligner, Search
 from capsule_pose_ros.localization.matching import CORRELATION, match_all
 from capsule_pose_ros.localization.patches import Patches, PatchIndex
@@ -13,7 +13,6 @@ from capsule_pose_ros.localization.resection import INLIER_CHI2
 from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.bundle import adjust, label_sigmas
 from capsule_pose_ros.mapping.footage import PINNING_SIGHTINGS, Footage, Sightings
-from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.mapping.seeding import MAX_DEPTH_SIGMA, add_patches
 from capsule_pose_ros.mapping.tracks import track_corners
 

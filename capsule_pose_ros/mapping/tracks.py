@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.core.pose import eyes_m, unit
+from capsule_pose_ros.formats.progress import in_parallel
 from capsule_pose_ros.localization.matching import XX, YY, X, Y
 from capsule_pose_ros.localization.view import pixel_rays
 from capsule_pose_ros.mapping.corners import SPACING_PX, find_corners, follow, trackable
 from capsule_pose_ros.mapping.footage import Footage, Sightings
-from capsule_pose_ros.mapping.parallel import in_parallel
 
 CORNERS = 120
 # Tracks drift, and more so the longer they are.

@@ -38,5 +38,8 @@ class SimulatedCapsule:
     def stamps_ns(self, count: int, rate_hz: float | None = None) -> np.ndarray:
         return np.rint(np.arange(count) * 1e9 / (rate_hz or self.rate_hz)).astype(np.int64)
 
+    def frame(self, stamp_ns: int) -> Frame:
+        return Frame(int(stamp_ns), self.image(stamp_ns * 1e-9))
+
     def frames(self, stamps_ns: np.ndarray) -> Iterator[Frame]:
-        return (Frame(int(stamp_ns), self.image(stamp_ns * 1e-9)) for stamp_ns in stamps_ns)
+        return map(self.frame, stamps_ns)

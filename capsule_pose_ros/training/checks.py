@@ -8,11 +8,10 @@ from scipy.spatial.transform import Rotation
 from capsule_pose_ros.calibration.image_motion import ImageMotion, Span
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.formats.progress import say
+from capsule_pose_ros.formats.progress import in_parallel, say
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier, working_view
-from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.training.frames import PosedFrames, read_posed_frames, trusted_truth
 
 SAMPLES = 80

@@ -5,10 +5,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.progress import in_parallel
 from capsule_pose_ros.localization.recognition import CELL_PX, INVERSE_WARP, input_view, network_input
 from capsule_pose_ros.localization.view import pixel_grid, pixel_rays
 from capsule_pose_ros.mapping.footage import Footage
-from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.mapping.relief import local_planes, on_planes
 from capsule_pose_ros.mapping.survey import Survey
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.sampling import farthest_rows
+from capsule_pose_ros.formats.progress import in_parallel
 from capsule_pose_ros.localization.texture import extract_detail
 from capsule_pose_ros.localization.view import Rectifier
 from capsule_pose_ros.mapping.footage import Footage
-from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.training.frames import PosedFrames
 
 # A frame adds something once the camera has turned this far, or moved by this share of the path's extent.

@@ -11,11 +11,10 @@ import torch
 from capsule_pose_ros.core.metrics import error_vectors, lengths
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.model import Model, ModelCard
-from capsule_pose_ros.formats.progress import say
+from capsule_pose_ros.formats.progress import in_parallel, say
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.posenet import Regressor, network_view
 from capsule_pose_ros.localization.posenet_gate import Readout
-from capsule_pose_ros.mapping.parallel import in_parallel
 from capsule_pose_ros.training.checks import checked_frames, report_delays
 from capsule_pose_ros.training.device import training_device
 from capsule_pose_ros.training.posenet.data import Views, constant_pose, load_views, split
