@@ -1,4 +1,4 @@
-"""Builds tf2_msgs for the ROS 2 wheels, after a pip install on a machine without ROS."""
+"""Builds tf2_msgs where ROS 2 came from pip, and compiles the localizer, so that the nodes start at once."""
 
 import argparse
 
@@ -11,4 +11,7 @@ def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.ros.wheels import ensure_tf2_msgs
 
     ensure_tf2_msgs()
+    from capsule_pose_ros.localization.warm_up import load_kernels
+
+    load_kernels()
     print("ROS 2 is ready: rclpy and tf2_msgs are installed.")
