@@ -1,3 +1,1 @@
 """Real-time 6-DoF localization of an endoscopic capsule from its own camera."""
-
-__version__ = "0.1.0"

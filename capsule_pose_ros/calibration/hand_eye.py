@@ -107,10 +107,8 @@ def _check_views(boards: Trajectory) -> None:
 
 def _first_guess(boards: Trajectory, marker: Trajectory, latency_ns: int) -> Solution:
     """Only the rotations: the rest enters the errors linearly, so the fit finds it from anywhere."""
-    mocap_R_marker, board_R_camera = (
-        marker.interpolate(boards.stamps_ns - latency_ns)[0].rotations,
-        boards.rotations.inv(),
-    )
+    mocap_R_marker = marker.interpolate(boards.stamps_ns - latency_ns)[0].rotations
+    board_R_camera = boards.rotations.inv()
     # Small turns have the same length in both frames and, unlike those near half a turn, a definite sign.
     lag = max(len(boards) // 100, 3)
     marker_turns, camera_turns = (

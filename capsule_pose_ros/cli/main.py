@@ -3,8 +3,8 @@
 import argparse
 import importlib
 
-from capsule_pose_ros import __version__
 from capsule_pose_ros.cli.failures import exit_status
+from capsule_pose_ros.formats.resources import package_version
 from capsule_pose_ros.ros.process import limit_thread_pools
 
 # Each module has a docstring (the help), `add_arguments(parser)` and `run(arguments)`, which may return a status.
@@ -28,7 +28,7 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     limit_thread_pools()
     parser = argparse.ArgumentParser(prog="capsule-pose", description="Localizes a capsule robot from its camera.")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=package_version())
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module_name in COMMANDS.items():
         module = importlib.import_module(f"{__package__}.{module_name}")

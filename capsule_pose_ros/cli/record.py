@@ -41,9 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
         with opened(partial(Recorder, arguments.out, graph, mocap), []) as recorder:
 
             def is_done() -> bool:
-                is_late = (
-                    recorder.elapsed_s >= arguments.seconds if recorder.elapsed_s else time.monotonic() > give_up_s
-                )
+                elapsed_s = recorder.elapsed_s
+                is_late = elapsed_s >= arguments.seconds if elapsed_s else time.monotonic() > give_up_s
                 return supervisor.poll() or is_late or recorder.source_has_ended
 
             spin(recorder, is_done)

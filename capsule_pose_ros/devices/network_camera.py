@@ -37,11 +37,9 @@ class MjpegCamera(_NetworkCamera):
         if self._url.username:
             login = f"{unquote(self._url.username)}:{unquote(self._url.password or '')}"
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
-        clock = ClockMap()
+        clock, opener = ClockMap(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                request, timeout=SILENCE_S
-            ) as stream:
+            with opener.open(request, timeout=SILENCE_S) as stream:
                 if stream.headers.get_content_maintype() != "multipart":
                     kind = stream.headers.get_content_type()
                     raise InputError(f"{self.name} gives {kind}, not an MJPEG stream. Give the stream's own address.")

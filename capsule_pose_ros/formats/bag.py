@@ -84,9 +84,8 @@ class Bag:
     def poses(self, topic: str, child_frame_id: str | None = None) -> BagPoses:
         """A topic's poses by their own stamps, less those that mark a lost body. On TF, those of one child frame."""
         stamps_ns, rows, parents = array("q"), array("d"), set()
-        for message in (
-            self._transforms(topic, child_frame_id) if self.types[topic] == TF_TYPE else self.messages(topic)
-        ):
+        is_tf = self.types[topic] == TF_TYPE
+        for message in self._transforms(topic, child_frame_id) if is_tf else self.messages(topic):
             pose = message.transform if hasattr(message, "transform") else getattr(message.pose, "pose", message.pose)
             if is_pose(row := pose_row(pose)):
                 stamps_ns.append(stamp_ns(message.header.stamp))

@@ -89,6 +89,8 @@ def read_motive(path: Path, body: str | None = None, units: str | None = None) -
 
 def _read_layout(table: Table) -> _Layout:
     """Rows are found by their content, because their number and labels differ between versions."""
+    if not any(table.rows()):
+        raise InputError(f"{table.path} has no rows that begin with a frame's number. {REMEDY}")
     heading = table.heading()
     lowered = [[cell.lower() for cell in row] for row in heading]
 
@@ -107,11 +109,11 @@ def _read_layout(table: Table) -> _Layout:
         lowered[type_row], *heading[name_row : name_row + 1], lowered[quantity_row], lowered[axes_row], strict=False
     )
     for column, (kind, *name, quantity, axis) in enumerate(header):
-        if (
-            kind == "rigid body"
-            and bodies.setdefault("".join(name), {}).setdefault(f"{quantity} {axis}", column) != column
-        ):
+        labels = bodies.setdefault("".join(name), {}) if kind == "rigid body" else {}
+        if labels.setdefault(f"{quantity} {axis}", column) != column:
             raise InputError(f"{table.path} has two rigid bodies named {''.join(name)}. Rename one in Motive.")
+    if not bodies:
+        raise InputError(f"{table.path} has a header whose rows do not line up. {REMEDY}")
     pairs = [] if settings_row is None else lowered[settings_row]
     settings = dict(pairwise(pairs))
     time_column = next(column for column, cell in enumerate(lowered[axes_row]) if cell in ("time", "time (seconds)"))

@@ -1,10 +1,15 @@
-"""Where the shipped models and configuration lie."""
+"""What ships beside the code: models, configuration and the manifest."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
 
 def resource_path(name: str) -> Path:
-    """The shipped folder `models`, `config` or `launch`: in the checkout, or where pip or colcon installed it."""
+    """`models`, `config`, `launch` or `package.xml`: in the checkout, or where pip or colcon installed it."""
     package = Path(__file__).resolve().parents[1]
     candidates = (package.parent, *(prefix / "share" / package.name for prefix in package.parents))
     return next((folder for folder in candidates if (folder / "package.xml").is_file()), package.parent) / name
+
+
+def package_version() -> str:
+    return ElementTree.parse(resource_path("package.xml")).findtext("version", "")

@@ -46,9 +46,8 @@ class Table:
 
     def drop_cut_row(self) -> None:
         """In a table of full rows, a last one that lacks both cells and a line end may stop inside a number."""
-        if len(self._lines) > self._first + 1 and self._lines[-1].count(self.separator) < self._lines[-2].count(
-            self.separator
-        ):
+        widths = [line.count(self.separator) for line in self._lines[self._first :][-2:]]
+        if len(widths) == 2 and widths[1] < widths[0]:
             self._lines.pop()
 
     def heading(self) -> list[list[str]]:

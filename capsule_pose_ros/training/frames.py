@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import median_filter
 
-from capsule_pose_ros import __version__
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.resources import package_version
 from capsule_pose_ros.formats.run import Run
 
 MIN_FRAMES = 50
@@ -57,7 +57,7 @@ class PosedFrames:
             {"name": run.folder.resolve().name, "frames": len(run), "delay_s": delay_ns / 1e9}
             for run, delay_ns in zip(self.runs, self.delays_ns, strict=True)
         ]
-        return {"package_version": __version__, "runs": runs}
+        return {"package_version": package_version(), "runs": runs}
 
 
 def trusted_truth(run: Run) -> Trajectory:

@@ -53,11 +53,8 @@ def fit_regions(footage: Footage, survey: Survey, deadline_s: float) -> Fit:
     percents, shown_percent = progress(range(1, 101), "Training, in percent", 100), 0
     while done < 1:
         images, points_m = (torch.from_numpy(values).to(device) for values in examples.batch(size))
-        images, shown, points_m = (
-            images.contiguous(memory_format=torch.channels_last),
-            points_m.isfinite().all(dim=1),
-            points_m.nan_to_num(),
-        )
+        images = images.contiguous(memory_format=torch.channels_last)
+        shown, points_m = points_m.isfinite().all(dim=1), points_m.nan_to_num()
         apart = torch.cdist(points_m - network.centres_m[0], network.centres_m - network.centres_m[0])
         # Far regions are cut off: their vanishing shares would be denormal numbers, which are very slow.
         closeness = apart.square_() / (-2 * (LABEL_SOFTNESS * network.spacing_m) ** 2)
