@@ -36,8 +36,8 @@ FROM_NEARBY = (COARSE, MIDDLE, FINE)
 # From afar, `WIDE` is repeated until its support is this good. After each try, a start below its entry is given up.
 APPROACHED_SUPPORT = 0.4
 APPROACH_SUPPORTS = (0.02, 0.07, 0.1, 0.13)
-# An approach costs about this share of a pass.
-APPROACH_PASSES = 0.4
+# One try costs about this share of a pass.
+APPROACH_PASSES = 0.25
 MARGIN_PX = 16.0
 MIN_MATCHES = 6
 # The usual step of a resection, in radians and shares of the depth.
@@ -99,17 +99,11 @@ class Aligner:
     def is_soft(self, displacement_m: float) -> bool:
         return displacement_m > SOFT_SHARE * self._depth_m
 
-    def approach(self, detail: np.ndarray, start: Pose) -> Pose | None:
-        """Brings a pose from afar to nearby. None if the frame shows nothing like what the map has there."""
+    def approach(self, detail: np.ndarray, start: Pose) -> tuple[Pose, float]:
+        """One step from afar: a nearer pose, and its support."""
         pose = start.matrix
-        for least_support in APPROACH_SUPPORTS:
-            found = self._match(WIDE, detail, pose, self._index.nearby(pose))
-            support = found.support(found.chi2 < HALF_WEIGHT_CHI2)
-            if support > APPROACHED_SUPPORT:
-                break
-            if support <= least_support:
-                return None
-        return Pose.from_matrix(pose)
+        found = self._match(WIDE, detail, pose, self._index.nearby(pose))
+        return Pose.from_matrix(pose), found.support(found.chi2 < HALF_WEIGHT_CHI2)
 
     def run(
         self, stages: tuple[Stage, ...], detail: np.ndarray, start: Pose, displacement_m: float
@@ -154,12 +148,16 @@ class Search:
     def align_from_afar(
         self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True
     ) -> Alignment | None:
-        """Stops as soon as the pose is seen not to be wanted."""
-        if not is_wanted(camera_T_world):
-            return None
-        self.passes_run += APPROACH_PASSES
-        near = self._aligner.approach(self.detail, camera_T_world)
-        return self.align(near, FROM_APPROACH) if near and is_wanted(near) else None
+        """Gives up early on a start that the frame does not bear out, or that leads to a pose that is not wanted."""
+        pose = camera_T_world
+        for least_support in APPROACH_SUPPORTS if is_wanted(pose) else ():
+            self.passes_run += APPROACH_PASSES
+            pose, support = self._aligner.approach(self.detail, pose)
+            if support <= least_support:
+                return None
+            if support > APPROACHED_SUPPORT:
+                break
+        return self.align(pose, FROM_APPROACH) if is_wanted(pose) else None
 
     def align(self, camera_T_world: Pose, stages: tuple[Stage, ...], passes: int = MAX_PASSES) -> Alignment | None:
         """None unless the frame bears the result out."""

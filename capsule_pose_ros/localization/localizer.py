@@ -18,6 +18,9 @@ class Solver(Protocol):
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         """The pose of the optical frame, or why there is none. `guess` is where recent motion would put it."""
 
+    def reset(self) -> None:
+        """Forgets all earlier frames."""
+
 
 class Localizer:
     """Localizes the frames of one camera, in order. With `single_frame`, each is judged alone."""
@@ -37,6 +40,7 @@ class Localizer:
 
     def reset(self) -> None:
         """Forgets all earlier frames."""
+        self.solver.reset()
         self._screen = Screen()
         self._motion = Motion(self.model.card.tolerances)
         self._stamp_ns: int | None = None

@@ -61,19 +61,25 @@ class MapSolver:
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Patches(*(model.arrays[name] for name in Patches._fields)), view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
-        self._forget()
+        self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
         self.recognizer.recognize(extract_detail(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8))))
 
+    def reset(self) -> None:
+        self._lost_frames = 0
+        self._forget_track()
+
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         if guess is None:
-            self._forget()
+            self._forget_track()
         detail = extract_detail(self.rectify(image_bgr))
         search = Search(self.aligner, detail, ASSUMED_DISPLACEMENT * self._displacement_m)
         tracked = self._track(search, guess.inverse()) if guess else None
         alignment = self._cross_check(search, tracked) if tracked else self._relocalize(search)
         if isinstance(alignment, Reason):
+            self._lost_frames += 1
             return alignment
+        self._lost_frames = 0
         rate = DISPLACEMENT_RATE if guess else 1.0
         self._displacement_m += rate * (alignment.displacement_m - self._displacement_m)
         world_T_camera = self._field.corrected(alignment.camera_T_world).inverse()
@@ -81,7 +87,7 @@ class MapSolver:
         deformed = self.aligner.is_soft(alignment.displacement_m)
         return Fix(world_T_camera, world_T_camera.rotate_covariance(covariance), alignment.points_m, deformed)
 
-    def _forget(self) -> None:
+    def _forget_track(self) -> None:
         self._unchecked_frames, self._displacement_m, self._is_smooth = 0, 0.0, False
 
     def _track(self, search: Search, guess: Pose) -> Alignment | None:
@@ -104,7 +110,8 @@ class MapSolver:
         return tracked
 
     def _relocalize(self, search: Search) -> Alignment | Reason:
-        for roll_rad in ROLLS_RAD:
+        """While frame after frame is lost, each tries one turn only, and the next one another."""
+        for roll_rad in [ROLLS_RAD[self._lost_frames % len(ROLLS_RAD)]] if self._lost_frames > 1 else ROLLS_RAD:
             found: Alignment | None = None
             for start in self.recognizer.recognize(search.detail, roll_rad):
                 other = self._align_elsewhere(search, start, found)

@@ -76,6 +76,9 @@ class PosenetSolver:
         self.gate = Gate(*(arrays[name].astype(np.float32) for name in Gate._fields))
         self._covariance = arrays["covariance"]
 
+    def reset(self) -> None:
+        """It remembers no frame."""
+
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
         readout = self.regress(self.preprocess(image_bgr))
         if not self.gate.admits(readout):

@@ -16,7 +16,7 @@ from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.score import score
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.localization.localizer import Localizer
-from capsule_pose_ros.localization.map_solver import CROSS_CHECK_FRAMES
+from capsule_pose_ros.localization.map_solver import CROSS_CHECK_FRAMES, ROLLS_RAD
 from capsule_pose_ros.localization.patches import Patches
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.stomach import Anatomy
@@ -96,6 +96,17 @@ def test_bad_frames_get_no_pose_and_good_ones_soon_do(model, capsule, images, sp
     assert estimates[9].fix
     assert {(estimate.fix, estimate.reason) for estimate in estimates[10:30]} == {(None, reason)}
     assert estimates[-1].fix
+
+
+def test_a_frame_alone_does_not_depend_on_the_lost_ones_before_it(model, capsule, images, monkeypatch):
+    def turns_tried(single_frame):
+        localizer, turns = Localizer(model, capsule.camera, single_frame=single_frame), []
+        monkeypatch.setattr(localizer.solver.recognizer, "recognize", lambda _, roll_rad: turns.append(roll_rad) or [])
+        feed(localizer, images[:5])
+        return turns
+
+    assert turns_tried(single_frame=True) == 5 * list(ROLLS_RAD)
+    assert sorted(turns_tried(single_frame=False)) == sorted(3 * ROLLS_RAD)
 
 
 def test_another_stomach_gets_no_pose(model):
