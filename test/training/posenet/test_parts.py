@@ -11,6 +11,7 @@ from capsule_pose_ros.localization.posenet import Regressor  # noqa: E402
 from capsule_pose_ros.localization.view import pixel_grid, pixel_rays  # noqa: E402
 from capsule_pose_ros.training.posenet import augment, export, loss, network, vouching  # noqa: E402
 from capsule_pose_ros.training.posenet.googlenet import Inception  # noqa: E402
+from capsule_pose_ros.training.quantization import quantize  # noqa: E402
 
 POSITIONS_M = np.random.default_rng(0).uniform(1.0, 1.1, (20, 3))
 
@@ -86,7 +87,7 @@ def test_onnx_agrees_with_torch_and_int8_nearly(backbone):
             net(images)
         outputs = net.eval()(images)[0]
     float_onnx = export.export_float(net)
-    int8_onnx = export.quantize(float_onnx, images.numpy())
+    int8_onnx = quantize(float_onnx, images.numpy())
     exact, rounded = (Regressor(graph)(images[0].numpy()) for graph in (float_onnx, int8_onnx))
     positions_m = net.centre_m + net.spread_m * outputs[:, network.POSITION].numpy()
     np.testing.assert_allclose(exact.positions_m, positions_m, atol=1e-6)
