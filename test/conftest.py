@@ -1,6 +1,7 @@
 """What all tests share: ROS traffic that stays on this machine, a short recording with a known answer, and its bags."""
 
 import os
+import signal
 from dataclasses import replace
 
 import cv2
@@ -18,6 +19,8 @@ from capsule_pose_ros.ros.process import stay_on_this_machine
 # Domains 1 to 101 have ports below Linux's ephemeral range; a lab's own graph is usually in 0.
 os.environ["ROS_DOMAIN_ID"] = str(1 + os.getpid() % 101)
 stay_on_this_machine()
+# A shell's background job ignores SIGINT, and its children would inherit that: `ros2 launch` could not be stopped.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
