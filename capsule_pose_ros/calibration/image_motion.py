@@ -88,17 +88,15 @@ class ImageMotion:
         logs = self._log_ratios(given_rad, reading, delay_ns)
         return float(np.exp(logs.mean())) if len(logs) > np.isfinite(given_rad).sum() / 2 else np.inf
 
-    def is_delayed(self, truth: Trajectory, delay_ns: int) -> bool:
+    def is_delayed(self, given_rad: np.ndarray, truth: Trajectory, delay_ns: int) -> bool:
         """Whether that delay fits better than none by more than chance. In steady motion, any fits about as well."""
-        logs = self._log_ratios(self.misfits_rad(truth), truth, delay_ns)
+        logs = self._log_ratios(given_rad, truth, delay_ns)
         return len(logs) > 1 and bool(logs.mean() < -SIGNIFICANT_SIGMAS * logs.std() / np.sqrt(len(logs)))
 
     def is_explained(self, truth: Trajectory, delay_ns: int) -> bool:
         misfits_rad = self.misfits_rad(truth, delay_ns)
-        misfits_rad, travel_rad = (
-            misfits_rad[np.isfinite(misfits_rad)],
-            np.linalg.norm(np.diff(self.rays, axis=1), axis=3),
-        )
+        misfits_rad = misfits_rad[np.isfinite(misfits_rad)]
+        travel_rad = np.linalg.norm(np.diff(self.rays, axis=1), axis=3)
         allowed_rad = max(MAX_UNEXPLAINED_SHARE * np.median(travel_rad), MAX_UNEXPLAINED_RAD)
         return bool(len(misfits_rad) and np.median(misfits_rad) <= allowed_rad)
 

@@ -107,7 +107,7 @@ class BagRun:
 
     @property
     def has_phantom(self) -> bool:
-        return bool(self.bag.topics(STAMPED_POSE_TYPES, topics.RAW_PHANTOM))
+        return bool(_phantom_topics(self.bag))
 
     def frames(self) -> Iterator[Frame]:
         return (frame for frame, _ in self._read_frames())
@@ -200,6 +200,10 @@ def _mocap_topics(bag: Bag, preferred: tuple[str, ...]) -> list[str]:
     return [name for name in bag.topics(STAMPED_POSE_TYPES) if name not in others]
 
 
+def _phantom_topics(bag: Bag) -> list[str]:
+    return bag.topics(STAMPED_POSE_TYPES, topics.RAW_PHANTOM)
+
+
 def _read_phantom(bag: Bag) -> Trajectory | None:
-    names = bag.topics(STAMPED_POSE_TYPES, topics.RAW_PHANTOM)
+    names = _phantom_topics(bag)
     return bag.poses(bag.pick("phantom", "--pose-topic", names)).trajectory if names else None

@@ -46,7 +46,11 @@ class Recorder(Monitor):
 
         # Without a rig's calibration, Motive's rigid body is not the capsule, and must not be recorded as its truth.
         self._with_truth = bool(settings.rig) or "://" not in settings.mocap
-        self._body_topics = topics.RAW_BODIES[: 1 + bool(settings.phantom_body)] if "mocap_node" in graph.nodes else ()
+        # The graph's own settings: for the simulator, it leaves out the phantom that the user's may name.
+        mocap = graph.nodes.get("mocap_node")
+        self._body_topics = (
+            topics.RAW_BODIES[: 1 + bool(mocap.phantom_body)] if isinstance(mocap, MocapParameters) else ()
+        )
         self._streams: dict[str, PatientSubscription] = {}
         self.subscribe(Float64, topics.LATENCY, self._on_latency, LATCHED, raw=True)
         self.every(FLUSH_PERIOD_S, self._tend)

@@ -63,7 +63,7 @@ def check_run(run: Run) -> int:
             f"a time offset of over {MAX_DELAY_S:.0f} s. Run `capsule-pose calibrate rig`, and import with its result."
         )
     # `retiming` finds a delay that is too short to be sure of here.
-    return delay_ns if abs(delay_ns) > MIN_DELAY_NS and motion.is_delayed(truth, delay_ns) else 0
+    return delay_ns if abs(delay_ns) > MIN_DELAY_NS and motion.is_delayed(given, truth, delay_ns) else 0
 
 
 def _misreadings(truth: Trajectory) -> Iterator[tuple[Trajectory, str]]:

@@ -21,7 +21,7 @@ def test_the_shipped_file_is_the_parameter_list():
 
 
 def test_the_cameras_are_the_simulators():
-    assert CAMERAS.keys() == PRODUCTS.keys()
+    assert tuple(CAMERAS) == tuple(PRODUCTS)
 
 
 def test_text_and_yaml_values_agree():

@@ -88,3 +88,7 @@ def test_a_phantom_that_was_never_tracked_fails_the_recording(lab, make_camera):
         lab.wait(lambda: re.search(r"and [1-9]\d+ mocap", recorder.output))
         assert recorder.stop(signal.SIGTERM) == 1
     assert "no mocap/raw/phantom" in recorder.output
+
+
+def test_the_simulator_is_recorded_whatever_phantom_the_parameters_name(lab):
+    assert lab.command("record", lab.folder / "bag", "--seconds", 1, phantom_body="phantom").wait() == 0

@@ -21,3 +21,10 @@ def test_bad_options_get_a_message_and_leave_nothing(tmp_path, capsys, words):
     assert main(["simulate", str(tmp_path / "run"), *words.split()]) == 1
     assert words.split()[1] in capsys.readouterr().err
     assert not any(tmp_path.iterdir())
+
+
+def test_an_unknown_camera_gets_a_message_and_leaves_nothing(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["simulate", str(tmp_path / "run"), "--camera", "pillcam"])
+    assert "pillcam" in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())

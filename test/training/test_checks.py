@@ -58,7 +58,7 @@ def test_noisy_poses_neither_hide_a_delay_nor_invent_one(relabelled, delay_ns, t
     assert abs(check_run(relabelled(lambda _: noisy_truth(delay_ns))) - delay_ns) < tolerance_ns
 
 
-@pytest.mark.parametrize("delay_ns", [0, 12_000_000, -25_000_000])
+@pytest.mark.parametrize("delay_ns", [0, 12_000_000, 20_000_000, -25_000_000])
 def test_a_map_shows_a_short_delay(recorded, relabelled, delay_ns):
     exact = read_posed_frames([recorded])
     frames = retimed(read_posed_frames([relabelled(lambda _: noisy_truth(delay_ns))]), np.arange(160), exact.labels())
