@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.pose import Pose
 
 DISTORTION_LENGTHS = {"plumb_bob": 5, "rational_polynomial": 8, "equidistant": 4}
 # Focal lengths as multiples of the picture's shorter side: from wider than any fisheye to a field of 1 degree.
@@ -63,6 +64,14 @@ class CameraModel:
         """Pixels (..., 2) with the camera matrix undone, and the distortion still in them."""
         y = (pixels[..., 1] - self.cy) / self.fy
         return np.stack([(pixels[..., 0] - self.cx - self.skew * y) / self.fx, y], axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class RightCamera:
+    """The second camera of a stereo capsule, and where it sits. Poses are always the left camera's."""
+
+    camera: CameraModel
+    left_T_right: Pose
 
 
 def check_lens(source: object, camera: CameraModel) -> None:
