@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +20,11 @@ MAX_SKEW = 0.2
 
 @dataclass(frozen=True)
 class CameraModel:
-    """Intrinsics in pixels, with the centre of the top-left pixel at (0, 0). `skew` is `matrix[0, 1]`."""
+    """Intrinsics in pixels, with the centre of the top-left pixel at (0, 0). `skew` is `matrix[0, 1]`.
+
+    `readout_s` is the time that a rolling shutter takes from the top row to the bottom one, or 0 if that is not known.
+    It is negative for an image that was turned over. ROS's CameraInfo cannot carry it, so comparisons leave it out.
+    """
 
     width: int
     height: int
@@ -32,6 +36,7 @@ class CameraModel:
     distortion: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0)
     name: str = "camera"
     skew: float = 0.0
+    readout_s: float = field(default=0.0, compare=False)
 
     @property
     def matrix(self) -> np.ndarray:

@@ -22,6 +22,7 @@ from capsule_pose_ros.tracking.alignment import (
     Search,
 )
 from capsule_pose_ros.tracking.recognition import Recognizer, input_view
+from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier, working_view
 
@@ -52,7 +53,10 @@ SOLVER = SolverSettings()
 
 
 class MapSolver:
-    """Works in the map's own frame, and takes each pose to the lab's at the end."""
+    """Works in the map's own frame, and takes each pose to the lab's at the end.
+
+    It leaves the last frame's `pyramid` and `alignment` for a mapper.
+    """
 
     def __init__(self, model: MapModel, camera: CameraModel, tolerances: Tolerances, single_frame: bool) -> None:
         self._settings = settings = model.settings
@@ -60,7 +64,7 @@ class MapSolver:
         load_kernels()
         self._label_covariance = np.diag(np.repeat([settings.label_sigma_m, settings.label_sigma_rad], 3) ** 2)
         self._labels = LabelCorrection(LabelField(*(getattr(model.arrays, name) for name in LabelField._fields)))
-        view = working_view(camera)
+        self.view = view = working_view(camera)
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Map.from_arrays(model.arrays).patches, view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
@@ -73,19 +77,28 @@ class MapSolver:
 
     def reset(self) -> None:
         self._lost_frames = 0
+        self.alignment: Alignment | None = None
         self._last_T_map: Pose | None = None
         self._correction = Pose.identity()
         self._forget_track()
         self.lens.reset()
         self._wall.reset()
 
+    def use_map(self, index: PatchIndex, new_T_old: Pose | None = None) -> None:
+        """Goes on in other patches, indexed for `view`. `new_T_old` is how the map has moved around the camera."""
+        self.aligner.use(index)
+        self._wall.forget_rows()
+        if new_T_old and self._last_T_map:
+            self._last_T_map = self._last_T_map @ new_T_old.inverse()
+
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float = 0.0) -> Fix | Reason:
         if guess is None:
             self._forget_track()
-        pyramid = build_pyramid(self.rectify(image_bgr))
+        self.pyramid = pyramid = build_pyramid(self.rectify(image_bgr))
         search = Search(self.aligner, pyramid, SOLVER.assumed_displacement * self._displacement_m)
         tracked = self._track(search, (guess @ self._correction).inverse()) if guess else None
         alignment = self._cross_check(search, tracked) if tracked else self._relocalize(search)
+        self.alignment = None if isinstance(alignment, Reason) else alignment
         if isinstance(alignment, Reason):
             self._lost_frames += 1
             return self._held_for() or alignment

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import cv2
 import numpy as np
@@ -51,6 +51,10 @@ class Track:
 
     def elapsed_s(self, stamp_ns: int) -> float:
         return (stamp_ns - self.stamp_ns) * 1e-9
+
+    def moved(self, new_T_old: Pose) -> Track:
+        pose, covariance = new_T_old @ self.fix.world_T_camera, new_T_old.rotate_covariance(self.fix.covariance)
+        return replace(self, fix=Fix(pose, covariance))
 
     def extended(self, stamp_ns: int, fix: Fix) -> Track:
         elapsed_s = self.elapsed_s(stamp_ns)
@@ -104,6 +108,10 @@ class Motion:
             return False
         self._rival = None
         return True
+
+    def move(self, new_T_old: Pose) -> None:
+        """The world frame has moved around the camera. That is neither a jump nor a velocity."""
+        self._track, self._rival = (track and track.moved(new_T_old) for track in (self._track, self._rival))
 
     def twist(self) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The velocity between the last two fixes along the camera's axes, and its covariance."""

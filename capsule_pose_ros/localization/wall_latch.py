@@ -56,11 +56,16 @@ class WallLatch:
     def __init__(self, aligner: Aligner, tolerances: Tolerances) -> None:
         self._aligner, self._tolerances = aligner, tolerances
         self._hold_s, self._comparisons = 0.0, 0
+        self._earlier: Alignment | None = None
         self.reset()
 
     def reset(self) -> None:
         self._strain: float | None = None
         self._release(WALL.reshaped_change)
+
+    def forget_rows(self) -> None:
+        """The map has been replaced, so no earlier frame can be compared with the next."""
+        self._earlier = None
 
     @property
     def is_latched(self) -> bool:
@@ -94,7 +99,7 @@ class WallLatch:
         self._hold_s = self._since_s = 0.0
         self._came_suddenly = False
         self._change, self._comparisons = change, 0
-        self._earlier: Alignment | None = None
+        self._earlier = None
 
     def _compare(self, pyramid: np.ndarray, alignment: Alignment, period_s: float) -> None:
         self._since_s += period_s

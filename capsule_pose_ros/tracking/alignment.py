@@ -123,9 +123,13 @@ class GridMatches(NamedTuple):
 
 class Aligner:
     def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
-        self._patches, self._view, self._matrix, self._depth_m = patches, view, view.matrix, depth_m
+        self._view, self._matrix, self._depth_m = view, view.matrix, depth_m
         self._strides = ALIGNMENT.stride * np.repeat([depth_m, 1.0], 3)
-        self._index = PatchIndex(patches, view)
+        self.use(PatchIndex(patches, view))
+
+    def use(self, index: PatchIndex) -> None:
+        """From now on, aligns the patches of that index."""
+        self._index, self._patches = index, index.patches
 
     def is_soft(self, displacement_m: float) -> bool:
         return displacement_m > ALIGNMENT.soft_share * self._depth_m

@@ -52,7 +52,7 @@ class PatchIndex:
 
     def __init__(self, patches: Patches, view: CameraModel) -> None:
         self._view, self._matrix = view, view.matrix
-        self._patches = patches
+        self.patches = patches
         # One contiguous row a coordinate lets the test of every patch vectorize.
         sizes_m = np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
         self._columns = np.vstack([patches.points_m.T, patches.sights.T, sizes_m]).astype(np.float32, order="C")
@@ -68,7 +68,7 @@ class PatchIndex:
         """Of `rows`, the most promising patch in each cell of a grid on each level. A cell size of 0 skips a level."""
         view = self._view
         projection, eye_m = self._matrix @ camera_T_world.matrix, camera_T_world.inverse().position_m
-        return _best_in_cells(self._patches, rows, projection, eye_m, view.width, view.height, np.array(cells_px))
+        return _best_in_cells(self.patches, rows, projection, eye_m, view.width, view.height, np.array(cells_px))
 
 
 @kernel
