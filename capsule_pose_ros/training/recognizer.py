@@ -13,8 +13,8 @@ from capsule_pose_ros.training.checkpoint import TrainedRecognizer
 from capsule_pose_ros.training.map_building import Mapped
 from capsule_pose_ros.training.recognizer_examples import RegionExamples
 from capsule_pose_ros.training.recognizer_network import RegionNetwork
+from capsule_pose_ros.training.recognizer_settings import RECOGNIZER, VALIDATION
 from capsule_pose_ros.training.selection import load_pyramids
-from capsule_pose_ros.training.settings import RECOGNIZER, VALIDATION
 
 
 def train_recognizer(mapped: Mapped, minutes: float) -> TrainedRecognizer:

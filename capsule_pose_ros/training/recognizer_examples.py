@@ -8,7 +8,7 @@ from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.depth import wall_points
 from capsule_pose_ros.runtime.progress import in_parallel
 from capsule_pose_ros.tracking.recognition import CELL_PX, INVERSE_WARP, input_view, network_input
-from capsule_pose_ros.training.settings import EXAMPLES
+from capsule_pose_ros.training.recognizer_settings import EXAMPLES
 from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
 
 

@@ -22,8 +22,8 @@ from capsule_pose_ros.mapping.label_fit import fit_label_field
 from capsule_pose_ros.runtime.progress import progress, say
 from capsule_pose_ros.training.checkpoint import TrainedRecognizer
 from capsule_pose_ros.training.map_building import Mapped
+from capsule_pose_ros.training.recognizer_settings import VALIDATION
 from capsule_pose_ros.training.recovery import Recovery
-from capsule_pose_ros.training.settings import VALIDATION
 
 
 def validated_model(mapped: Mapped, recognizer: TrainedRecognizer) -> MapModel:

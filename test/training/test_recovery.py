@@ -21,7 +21,7 @@ from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.training.checkpoint import Checkpoint
 from capsule_pose_ros.training.map_building import build_map
-from capsule_pose_ros.training.settings import RECOGNIZER
+from capsule_pose_ros.training.recognizer_settings import RECOGNIZER
 
 
 def copied(run, folder, frames=slice(None), rows=None, header=""):

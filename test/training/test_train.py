@@ -19,7 +19,7 @@ from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.training import train as training
 from capsule_pose_ros.training.checkpoint import Checkpoint
-from capsule_pose_ros.training.settings import RECOGNIZER
+from capsule_pose_ros.training.recognizer_settings import RECOGNIZER
 
 recognizer = pytest.importorskip("capsule_pose_ros.training.recognizer")
 
