@@ -14,6 +14,7 @@ LIMITS = {
     "size": (0.5, 3),
     "contrast": (0, 2),
     "deformation": (0, 3),
+    "stereo": (0.5, 8),
 }
 
 
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--contrast", type=float, default=1.0, metavar="FACTOR", help="scales vessels and mottling")
     add("--deformation", type=float, default=0.0, metavar="MM", help="the wall sways by up to this much on each axis")
     add("--round-border", action="store_true", help="a round image on black, as through an endoscope")
+    add("--stereo", type=float, nargs="?", const=4.0, metavar="MM", help="a second camera, to the right (default: 4)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -47,8 +49,22 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_output(arguments.out)
     anatomy = Anatomy(arguments.stomach, arguments.size, arguments.contrast, arguments.deformation * 1e-3)
-    capsule = SimulatedCapsule(arguments.camera, arguments.seed, arguments.motion, anatomy, arguments.round_border)
+    capsule = SimulatedCapsule(
+        arguments.camera,
+        arguments.seed,
+        arguments.motion,
+        anatomy,
+        arguments.round_border,
+        baseline_m=(arguments.stereo or 0) * 1e-3,
+    )
     stamps_ns = capsule.stamps_ns(arguments.frames, arguments.rate)
     frames = progress(parallel_map(capsule.frame, stamps_ns), "Rendering", len(stamps_ns))
-    write_run(arguments.out, capsule.camera, frames, capsule.path.trajectory(stamps_ns), SIMULATED_WORLD_FRAME_ID)
+    write_run(
+        arguments.out,
+        capsule.camera,
+        frames,
+        capsule.path.trajectory(stamps_ns),
+        SIMULATED_WORLD_FRAME_ID,
+        right=capsule.right,
+    )
     print(f"Wrote {len(stamps_ns)} frames ({stamps_ns[-1] * 1e-9:.1f} s) to {arguments.out}")

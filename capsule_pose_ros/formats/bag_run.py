@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
@@ -45,6 +45,7 @@ class BagRun:
         self.bag = Bag(path)
         self.image_topic = pick_images(self.bag, image_topic)
         self.skipped = 0
+        self.right: RightCamera | None = None
         self._rig, self._wanted_topic, self._body, self._body_T_camera = rig, pose_topic, body, body_T_camera
         self.recorded_camera = None if calibration else read_camera_info(self.bag, self.image_topic)
         if calibration:

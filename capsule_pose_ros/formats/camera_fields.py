@@ -38,7 +38,9 @@ _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _COLMAP_LINE = re.compile(rf"^[ \t]*\d+[ \t]+([A-Z_]{{3,}})((?:[ \t]+{_NUMBER}){{5,}})[ \t]*$", re.MULTILINE)
 # OpenCV's first line and tags, and the notice that `ros2 topic echo` prints among its messages.
 _NOT_YAML = re.compile(r"^%YAML.*|!!opencv-\S+|^A message was lost!+(?:\s+total count[\w ]*: ?\d+)*", re.MULTILINE)
-_OST_ENTRY = re.compile(rf"^(width|height|camera matrix|distortion|projection)((?:\s+{_NUMBER})+)", re.MULTILINE)
+_OST_ENTRY = re.compile(
+    rf"^(width|height|camera matrix|distortion|rectification|projection)((?:\s+{_NUMBER})+)", re.MULTILINE
+)
 _NAMED_VALUE = re.compile(r"^[ \t]*([A-Za-z][\w.]*)[ \t]*[:= \t][ \t]*([^\s#;]+)[ \t;]*(?:#.*)?$", re.MULTILINE)
 
 

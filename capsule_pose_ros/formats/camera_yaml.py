@@ -26,6 +26,8 @@ _MODEL_ALIASES = {
 }
 # A calibration without a size is taken for the frames' only if its centre is this near theirs, as a share of a side.
 MAX_OFF_CENTRE = 0.2
+# A readout fits into a frame's period. One that was given in milliseconds is longer than this.
+MAX_READOUT_S = 0.5
 
 
 def read_camera(
@@ -53,13 +55,19 @@ def read_camera(
     name = fields.get("cameraname")
     roi = _whole_numbers(fields.group("roi"), ("xoffset",), ("yoffset",), ("width",), ("height",))
     binning = _whole_numbers(fields, ("binningx",), ("binningy",))
-    return checked_camera(
+    readout_s = float(_row(fields, ("readouts",)).sum())
+    if not abs(readout_s) <= MAX_READOUT_S:
+        raise InputError(
+            f"{path} has a readout_s of {readout_s:g}. Give the shutter's time from top to bottom in seconds."
+        )
+    camera = checked_camera(
         path,
         *(size[0], size[1], matrix, model, distortion),
         str(name) if isinstance(name, str | int | float) and name else "camera",
         roi if len(roi) == 4 else (0, 0, 0, 0),
         binning if len(binning) == 2 else (0, 0),
     )
+    return replace(camera, readout_s=readout_s)
 
 
 def checked_camera(
@@ -101,7 +109,9 @@ def checked_camera(
     return camera
 
 
-def format_camera(camera: CameraModel) -> str:
+def format_camera(camera: CameraModel, rotation: np.ndarray | None = None, projection: np.ndarray | None = None) -> str:
+    """`rotation` and `projection` are R and P of a stereo camera. ROS's parser passes over the key `readout_s`."""
+
     def matrix(values: np.ndarray) -> dict[str, object]:
         return {"rows": values.shape[0], "cols": values.shape[1], "data": values.ravel().tolist()}
 
@@ -112,9 +122,11 @@ def format_camera(camera: CameraModel) -> str:
         "camera_matrix": matrix(camera.matrix),
         "distortion_model": camera.distortion_model,
         "distortion_coefficients": matrix(np.array([camera.distortion])),
-        "rectification_matrix": matrix(np.eye(3)),
-        "projection_matrix": matrix(camera.matrix @ np.eye(3, 4)),
+        "rectification_matrix": matrix(np.eye(3) if rotation is None else rotation),
+        "projection_matrix": matrix(camera.matrix @ np.eye(3, 4) if projection is None else projection),
     }
+    if camera.readout_s:
+        fields["readout_s"] = float(camera.readout_s)
     return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
 
 

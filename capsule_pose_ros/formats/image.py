@@ -30,10 +30,11 @@ class EncodedFrame:
 
     stamp_ns: int
     data: bytes
+    right_data: bytes | None = None
 
-    @property
-    def suffix(self) -> str:
-        return ".png" if self.data.startswith(_PNG_START) else ".jpg"
+
+def suffix_of(data: bytes) -> str:
+    return ".png" if data.startswith(_PNG_START) else ".jpg"
 
 
 def check_size(width: int, height: int, what: object = "The image") -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
@@ -13,6 +13,7 @@ from capsule_pose_ros.formats.camera_yaml import checked_camera
 from capsule_pose_ros.formats.encodings import decode_image, decode_mosaic
 from capsule_pose_ros.formats.image import decode_compressed
 from capsule_pose_ros.formats.pose_rows import pose_from_row
+from capsule_pose_ros.formats.stereo import checked_right_camera, rectified_T_camera
 
 
 def stamp_ns(stamp: Any) -> int:
@@ -64,6 +65,17 @@ def camera_from_info(info: Any, rectified: bool = False) -> CameraModel | None:
         roi_xywh=(info.roi.x_offset, info.roi.y_offset, info.roi.width, info.roi.height),
         binning_xy=(info.binning_x, info.binning_y),
     )
+
+
+def right_camera_from_infos(left: Any, right: Any, rectified: bool = False) -> RightCamera | None:
+    """From the CameraInfo of both cameras. None if the right one is uncalibrated."""
+
+    def place(info: Any) -> Pose:
+        r, p = (info.r, info.p) if hasattr(info, "r") else (info.R, info.P)
+        return rectified_T_camera("camera_info", None if rectified else r, p)
+
+    camera = camera_from_info(right, rectified)
+    return camera and checked_right_camera("The right camera_info", camera, place(left).inverse() @ place(right))
 
 
 def pose_row(message: Any) -> tuple[float, ...]:

@@ -22,6 +22,7 @@ class VideoRun:
 
     world_frame_id = DEFAULT_WORLD_FRAME_ID
     has_truth = False
+    right = None
 
     def __init__(self, path: Path, calibration: Path | None = None, rate_hz: float | None = None) -> None:
         self.video = Video(path, rate_hz)
@@ -64,7 +65,7 @@ def read_recording(
     pose_topic: str | None = None,
     body: str | None = None,
 ) -> Recording:
-    """Each has `camera`, `world_frame_id`, `frames()`, `has_truth`, `truth()` and a length.
+    """Each has `camera`, `right`, `world_frame_id`, `frames()`, `has_truth`, `truth()` and a length.
 
     `calibration` applies to a bag or a video, `rate_hz` to a video, and the rest to a bag. A run needs none of them.
     """

@@ -5,21 +5,23 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.gaps import GAPS, stray_stamps
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
-from capsule_pose_ros.formats.image import EncodedFrame, check_fits, read_image
+from capsule_pose_ros.formats.image import EncodedFrame, check_fits, read_image, suffix_of
+from capsule_pose_ros.formats.stereo import format_stereo, paired, read_right_camera, unpaired_error
 from capsule_pose_ros.formats.table import Table
 from capsule_pose_ros.formats.text import read_text
 from capsule_pose_ros.formats.tum import format_stamp, read_priors, tum_lines
@@ -35,21 +37,29 @@ MAX_BAD_STAMP_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Frames are read on demand, in the order of their stamps. The ground truth is read only by `truth()`."""
+    """Frames are read on demand, in the order of their stamps. The ground truth is read only by `truth()`.
+
+    A stereo run has a `right` camera, and `right_paths` holds its images by frame number. Some frames may lack one.
+    """
 
     folder: Path
     camera: CameraModel
     world_frame_id: str
     stamps_ns: np.ndarray
     image_paths: list[Path]
+    right: RightCamera | None = None
+    right_paths: dict[int, Path] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.stamps_ns)
 
     def frame(self, index: int) -> Frame:
-        image_bgr = read_image(self.image_paths[index])
-        check_fits(self.image_paths[index], image_bgr, self.camera)
-        return Frame(int(self.stamps_ns[index]), image_bgr)
+        image_bgr, right_path = (
+            _read_fitting(self.image_paths[index], self.camera),
+            self.right_paths.get(index % len(self)),
+        )
+        right_bgr = _read_fitting(right_path, self.right.camera) if self.right and right_path else None
+        return Frame(int(self.stamps_ns[index]), image_bgr, right_bgr)
 
     def frames(self) -> Iterator[Frame]:
         return map(self.frame, range(len(self)))
@@ -57,8 +67,8 @@ class Run:
     @property
     def files(self) -> list[Path]:
         """All that the run is read from. Other files in its folder, such as an earlier report, are no part of it."""
-        names = ("rgb.txt", "camera.yaml", "groundtruth.txt", "run.json")
-        return [*(self.folder / name for name in names), *self.image_paths]
+        names = ("rgb.txt", "camera.yaml", "groundtruth.txt", "run.json", "rgb_right.txt", "camera_right.yaml")
+        return [*(self.folder / name for name in names), *self.image_paths, *self.right_paths.values()]
 
     def holds(self, index: int) -> bool:
         """Whether that frame's image lies in the run's folder, with every link followed."""
@@ -97,7 +107,28 @@ def read_run(folder: Path) -> Run:
     world_frame_id, camera = _read_world_frame_id(folder / "run.json"), read_camera(folder / "camera.yaml")
     names = _read_index(folder / "rgb.txt")
     stamps_ns = sorted(names)
-    return Run(folder, camera, world_frame_id, np.array(stamps_ns, np.int64), [folder / names[at] for at in stamps_ns])
+    paths = [folder / names[at] for at in stamps_ns]
+    return Run(folder, camera, world_frame_id, np.array(stamps_ns, np.int64), paths, *_read_right(folder, stamps_ns))
+
+
+def _read_right(folder: Path, stamps_ns: list[int]) -> tuple[RightCamera | None, dict[int, Path]]:
+    index, calibration = folder / "rgb_right.txt", folder / "camera_right.yaml"
+    if not index.exists():
+        return None, {}
+    if not calibration.exists():
+        raise InputError(
+            f"{folder} has rgb_right.txt but no {calibration.name}. Copy the right camera's calibration there."
+        )
+    pairs = paired(((at, row) for row, at in enumerate(stamps_ns)), sorted(_read_index(index).items()))
+    if not (paths := {row: folder / name for row, name in pairs if name}):
+        raise unpaired_error(index)
+    return read_right_camera(folder / "camera.yaml", calibration), paths
+
+
+def _read_fitting(path: Path, camera: CameraModel) -> np.ndarray:
+    image_bgr = read_image(path)
+    check_fits(path, image_bgr, camera)
+    return image_bgr
 
 
 def write_run(
@@ -107,19 +138,31 @@ def write_run(
     truth: Trajectory | None,
     world_frame_id: str,
     suffix: str = ".jpg",
+    right: RightCamera | None = None,
 ) -> int:
-    """Streams the frames to disk and returns their number. `suffix` picks the format of those not yet encoded."""
+    """Streams the frames to disk and returns their number. `suffix` picks the format of those not yet encoded.
+
+    With a `right` camera it is a stereo run, and some frames must have a right image.
+    """
     with whole(folder) as draft:
-        (draft / "rgb").mkdir(parents=True)
-        count = 0
-        with (draft / "rgb.txt").open("w") as index:
+        eyes, count = ("rgb", "rgb_right") if right else ("rgb",), 0
+        for eye in eyes:
+            (draft / eye).mkdir(parents=True)
+        with ExitStack() as stack:
+            indexes = [stack.enter_context((draft / f"{eye}.txt").open("w")) for eye in eyes]
             for encoded in parallel_map(partial(_encode, suffix), frames):
                 check_length(folder, count + 1)
-                name = f"rgb/{count:06d}{encoded.suffix}"
-                (draft / name).write_bytes(encoded.data)
-                index.write(f"{format_stamp(encoded.stamp_ns)} {name}\n")
+                for eye, index, data in zip(eyes, indexes, (encoded.data, encoded.right_data), strict=False):
+                    if data:
+                        name = f"{eye}/{count:06d}{suffix_of(data)}"
+                        (draft / name).write_bytes(data)
+                        index.write(f"{format_stamp(encoded.stamp_ns)} {name}\n")
                 count += 1
-        (draft / "camera.yaml").write_text(format_camera(camera))
+            if right and not indexes[1].tell():
+                raise unpaired_error(f"the frames for {folder}")
+        calibrations = format_stereo(camera, right) if right else (format_camera(camera),)
+        for name, text in zip(("camera.yaml", "camera_right.yaml"), calibrations, strict=False):
+            (draft / name).write_text(text)
         notes = {"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}
         (draft / "run.json").write_text(json.dumps(notes) + "\n")
         if truth is not None:
@@ -132,7 +175,8 @@ def _encode(suffix: str, frame: Frame | EncodedFrame) -> EncodedFrame:
     if isinstance(frame, EncodedFrame):
         return frame
     options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
-    return EncodedFrame(frame.stamp_ns, cv2.imencode(suffix, frame.image_bgr, options)[1].tobytes())
+    images = (image for image in (frame.image_bgr, frame.right_bgr) if image is not None)
+    return EncodedFrame(frame.stamp_ns, *(cv2.imencode(suffix, image, options)[1].tobytes() for image in images))
 
 
 def check_length(path: Path, frames: int) -> None:

@@ -3,13 +3,14 @@
 Sizes and rates are the real products'; the lenses are plausible inventions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.devices.products import PRODUCTS
 from capsule_pose_ros.vision.view import pixel_grid, unproject
 
@@ -52,6 +53,13 @@ def simulated_camera(name: str) -> SimulatedCamera:
     if name not in CAMERAS:
         raise InputError(f"There is no simulated camera called '{name}'. Choose one of: {', '.join(CAMERAS)}.")
     return CAMERAS[name]
+
+
+def right_camera(left: CameraModel, baseline_m: float) -> RightCamera:
+    """A second camera of the same make. As in a real pair, its lens differs a little, and it sits a degree askew."""
+    fx, fy, cx, cy = np.multiply([left.fx, left.fy, left.cx, left.cy], [1.008, 1.008, 1.015, 0.99]).tolist()
+    left_T_right = Pose.from_rotvec(baseline_m * unit(np.array([1.0, 0.02, -0.01])), [0.008, -0.014, 0.01])
+    return RightCamera(replace(left, fx=fx, fy=fy, cx=cx, cy=cy), left_T_right)
 
 
 class Sensor:
