@@ -35,6 +35,7 @@ ROS = [
     "ros-jazzy-geometry-msgs",
     "ros-jazzy-nav-msgs",
     "ros-jazzy-sensor-msgs",
+    "ros-jazzy-std-srvs",
     "ros-jazzy-visualization-msgs",
     # `capsule-pose setup-ros` builds tf2_msgs with the rest; the wheels do not declare all that they need.
     "ros-jazzy-ament-cmake",

@@ -17,7 +17,9 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.ros.environment import stay_on_this_machine
 
 # Domains 1 to 101 have ports below Linux's ephemeral range; a lab's own graph is usually in 0.
-os.environ["ROS_DOMAIN_ID"] = str(1 + os.getpid() % 101)
+# Each of pytest-xdist's workers takes a domain after that of the process that started it.
+_worker = os.environ.get("PYTEST_XDIST_WORKER")
+os.environ["ROS_DOMAIN_ID"] = str(1 + (os.getppid() + 1 + int(_worker[2:]) if _worker else os.getpid()) % 101)
 stay_on_this_machine()
 # A shell's background job ignores SIGINT, and its children would inherit that: `ros2 launch` could not be stopped.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -38,7 +38,7 @@ def exit_status(program: str, action: Callable[[], int | None]) -> int:
         message = str(error)
     except ModuleNotFoundError as error:
         module = str(error.name).partition(".")[0]
-        usual = INSTALL_ROS if module.endswith("_msgs") else "Run `pip install .` in the project's folder."
+        usual = INSTALL_ROS if module.endswith(("_msgs", "_srvs")) else "Run `pip install .` in the project's folder."
         message = f"this needs {error.name}, which {sys.executable} cannot import. {REMEDIES.get(module, usual)}"
     except KeyboardInterrupt:
         return INTERRUPTED_STATUS

@@ -7,7 +7,7 @@ from threading import Event
 
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.devices.address import without_secrets
@@ -24,7 +24,8 @@ class CaptureSettings:
     """The format that a live source must have. A recording keeps its own.
 
     `pixel_format` is a ROS encoding, `mjpeg`, or "" for the source's usual one. `black_level`, in the sensor's counts,
-    and `gains_rgb` apply to uncompressed frames. `loop` and `recorded_stamps` apply to recordings.
+    and `gains_rgb` apply to uncompressed frames. `loop` and `recorded_stamps` apply to recordings, and the last three
+    choose among a bag's topics and TF frames.
     """
 
     width: int
@@ -36,6 +37,9 @@ class CaptureSettings:
     gains_rgb: tuple[float, ...] = (1.0, 1.0, 1.0)
     loop: bool = False
     recorded_stamps: bool = False
+    image_topic: str = ""
+    pose_topic: str = ""
+    body: str = ""
 
     def __post_init__(self) -> None:
         check_size(self.width, self.height, "The camera's frame")
@@ -60,19 +64,22 @@ class Capture:
     """`stamp_ns` is on the clock of `time.time_ns`, and the camera's latency is not yet subtracted.
 
     `jpeg` is the same image as the camera compressed it. `world_T_camera` is a recording's own ground truth.
+    `right_bgr` is the right image of a source that has both.
     """
 
     stamp_ns: int
     image_bgr: np.ndarray
     jpeg: bytes | None = None
     world_T_camera: Pose | None = None
+    right_bgr: np.ndarray | None = None
 
 
 class Source(ABC):
-    """`camera`, `world_frame_id` and `has_truth` describe a recording. `warning` is a fault that stops no frames."""
+    """`camera`, `right`, `world_frame_id` and `has_truth` describe a recording. A `warning` stops no frames."""
 
     is_live = True
     camera: CameraModel | None = None
+    right: RightCamera | None = None
     world_frame_id: str | None = None
     has_truth = False
     deinterlace = False

@@ -35,13 +35,14 @@ class Playback(Source):
                 self.warning = f"{path} has no frame times, and is played at {settings.rate_hz:g} Hz. Set rate_hz."
             self._frames, self.deinterlace = video.frames, settings.deinterlace
             return
-        recording = read_recording(path, rig, calibration)
+        choices = settings.image_topic or None, settings.pose_topic or None, settings.body or None
+        recording = read_recording(path, rig, calibration, None, *choices)
         self._frames, self.has_truth = recording.frames, recording.has_truth
         if isinstance(recording, BagRun):
             self.camera = recording.recorded_camera
         elif not calibration:
             self.camera = recording.camera
-        self.world_frame_id = recording.world_frame_id
+        self.right, self.world_frame_id = recording.right, recording.world_frame_id
         self._truth = recording.truth() if self.has_truth else None
 
     def captures(self, stop: Event) -> Iterator[Capture]:
@@ -59,7 +60,7 @@ class Playback(Source):
                 if stop.wait((frame.stamp_ns + shift_ns - time.monotonic_ns()) / 1e9):
                     return
                 stamp_ns = frame.stamp_ns + (0 if self._settings.recorded_stamps else wall_shift_ns)
-                yield Capture(stamp_ns, frame.image_bgr, None, world_T_camera)
+                yield Capture(stamp_ns, frame.image_bgr, None, world_T_camera, frame.right_bgr)
             if not self._settings.loop or stop.wait(1 / self._settings.rate_hz):
                 return
 
