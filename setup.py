@@ -24,6 +24,7 @@ RUNTIME = [
     "poselib>=2.0.4",
     "pyyaml>=6",
     "rosbags>=0.11",
+    "scikit-image>=0.22",
     "scipy>=1.11",
     "tqdm>=4.64",
     "viser>=1.1",

@@ -19,7 +19,7 @@ LAYERS = [
     {"calibration", "simulation"},
     {"localization"},
     {"mapping", "posenet"},
-    {"tracking"},
+    {"tracking", "wall"},
     {"map"},
     {"vision"},
     {"learning"},

@@ -19,6 +19,7 @@ COMMANDS = {
     "import": "import_run",
     "predict": "predict",
     "evaluate": "evaluate",
+    "export": "export",
     "poses": "poses",
     "simulate": "simulate",
     "train": "train",

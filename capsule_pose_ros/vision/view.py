@@ -17,7 +17,7 @@ def working_view(camera: CameraModel) -> CameraModel:
     reach = []
     for direction in ((-1, 0), (1, 0), (0, -1), (0, 1)):
         rays = np.column_stack([np.outer(slopes, direction), np.ones(len(slopes))])
-        reach.append(max(slopes[np.logical_and.accumulate(_sees(camera, rays))].max(initial=0.0), 0.05))
+        reach.append(max(slopes[np.logical_and.accumulate(sees(camera, rays))].max(initial=0.0), 0.05))
     left, right, top, bottom = reach
     focal_px = min(float(np.sqrt(VIEW_PIXELS / ((left + right) * (top + bottom)))), camera.fx, camera.fy)
     width, height = (16 * max(round(span * focal_px / 16), 4) for span in (left + right, top + bottom))
@@ -70,7 +70,7 @@ class Rectifier:
             camera = camera.resized(camera.width // 2, camera.height // 2)
             self._sizes.append((camera.width, camera.height))
         rays = pixel_rays(view, pixel_grid(view.width, view.height))
-        self.valid = _sees(camera, rays)
+        self.valid = sees(camera, rays)
         self._map = np.where(self.valid[..., None], camera.project(rays), -8.0).astype(np.float32)
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ class Rectifier:
         return cv2.remap(image, self._map, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
 
 
-def _sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
+def sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
     """A distortion polynomial folds back beyond its calibrated field; rays past the fold are not seen."""
     pixels = camera.project(rays)
     outward = camera.project(rays * (1.01, 1.01, 1.0)) - pixels
