@@ -92,7 +92,10 @@ class Observations(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
-    """All that mapping knows. `priors` has an entry for each source, and `rounds` counts the refinements so far."""
+    """All that mapping knows. `priors` has an entry for each source, and `rounds` counts the refinements so far.
+
+    Landmarks with an id below `first_free_id` come from an earlier model, whose evidence is gone: they stay in place.
+    """
 
     cameras: tuple[RigCamera, ...]
     keyframes: Keyframes
@@ -100,6 +103,12 @@ class Reconstruction:
     map: Map
     observations: Observations
     rounds: int = 0
+    first_free_id: int = 0
+
+    @property
+    def held(self) -> np.ndarray:
+        """For each landmark, whether it stays in place."""
+        return self.map.ids < self.first_free_id
 
     @property
     def view(self) -> CameraModel:

@@ -34,17 +34,19 @@ def adjust(
     fixed: int = 0,
     converge: bool = False,
     assumptions: Assumptions | None = None,
+    held: np.ndarray | None = None,
 ) -> Adjustment:
     """One damped Gauss-Newton step for each of `slacks_px`, which widen the observations' own errors.
 
-    The first `fixed` keyframes stay where they are. With `converge`, the last step repeats while the cost falls.
+    The first `fixed` keyframes stay where they are, and so do the landmarks in the mask `held`, which by default is the
+    reconstruction's. With `converge`, the last step repeats while the cost falls.
     """
     seen, poses = reconstruction.observations, reconstruction.keyframes.poses
     points_m, count = reconstruction.map.points_m.astype(float), len(reconstruction.map)
     reach_m = np.linalg.norm(points_m[seen.landmarks] - poses.positions_m[seen.keyframes], axis=1)
     counts = np.maximum(np.bincount(seen.landmarks, minlength=count), 1)
     distances_m = np.bincount(seen.landmarks, reach_m, count) / counts + 1e-9
-    hosts = seen.first_keyframes(count)
+    hosts, held = seen.first_keyframes(count), reconstruction.held if held is None else held
     # These hold a pose on an axis that nothing constrains, and a point that is free along its line of sight.
     pose_damping = np.diag(np.repeat([np.median(reach_m) if len(reach_m) else 1.0, 1.0], 3) ** -2.0)
     point_damping = np.eye(3) / (BUNDLE.max_point_step * distances_m[:, None, None]) ** 2
@@ -63,12 +65,14 @@ def adjust(
         # To close a loop, a map that nothing holds must carry its points along, however slack the observations are.
         ease = 1.0 if solver.is_held else BUNDLE.loose_damping / (1 + slack_px**2)
         spreads = np.linalg.inv(by_point[:, :, :3] + ease * point_damping)
+        spreads[held] = 0
         pose_steps, point_steps_m = solver.solve(poses, normal, pose_pulls, by_point[:, :, 3], spreads, couplings)
 
         before = after = _cost(reconstruction, assumed, poses, points_m, chi2)
         for share in BUNDLE.step_shares:
             tried = _stepped(poses, share * pose_steps)
             tried_m = _moved(points_m, share * point_steps_m, poses.select(hosts), tried.select(hosts))
+            tried_m[held] = points_m[held]
             tried_chi2 = _chi2(*_cameras(reconstruction, tried)[:2], tried_m, seen, slack_px)
             if (cost := _cost(reconstruction, assumed, tried, tried_m, tried_chi2)) < before:
                 poses, points_m, chi2, after = tried, tried_m, tried_chi2, cost

@@ -16,6 +16,7 @@ from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.seeding import add_patches
 from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS
+from capsule_pose_ros.mapping.thinning import thinned
 from capsule_pose_ros.mapping.tracks import track_corners
 from capsule_pose_ros.runtime.progress import in_parallel
 from capsule_pose_ros.vision.matching import match_all
@@ -69,7 +70,7 @@ def refine(reconstruction: Reconstruction, pyramids: np.ndarray, radius: int, fi
     qualities = np.bincount(found.landmarks, found.matches["correlation"] ** 2, count) / (tries + 4)
     kept = (hits >= ROUNDS.min_observations) & (hits >= ROUNDS.min_found_share * tries)
     kept &= result.depth_sigmas < PATCHES.max_depth_sigma
-    kept[np.argsort(-(hits * qualities * kept))[ROUNDS.max_landmarks :]] = False
+    kept[kept] = thinned(seeded.map.patches.select(kept), (hits * qualities)[kept], ROUNDS.max_landmarks)
     rated = result.reconstruction.map.updated(qualities=qualities)
     pruned = replace(result.reconstruction, map=rated, observations=found).with_landmarks(kept)
     if len(pruned.map) < MIN_LANDMARKS or not pruned.pinned.any():

@@ -43,7 +43,10 @@ class Mapped:
         return self.frames.cut(self.roles == role)
 
 
-def frame_limit(minutes: float) -> int:
+def frame_limit(minutes: float | None) -> int:
+    """With no budget, the work is fixed."""
+    if minutes is None:
+        return KEYFRAMES.default_limit
     return int(np.clip(KEYFRAMES.per_minute * minutes, *KEYFRAMES.limits))
 
 

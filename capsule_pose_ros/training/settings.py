@@ -45,6 +45,7 @@ class KeyframeSettings:
     # Mapping this many for each minute of the budget takes about a third of it on two cores. The most fit in 4 GB.
     per_minute: int = 1100
     limits: tuple[int, int] = (1000, 8000)
+    default_limit: int = 4000
     # A view counts as revisited by one this many frames away or more, and this close in radians and depths.
     revisit_frames: int = 60
     revisit_distance: float = 0.8
