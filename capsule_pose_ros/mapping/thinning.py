@@ -13,7 +13,7 @@ def thinned(patches: Patches, worths: np.ndarray, limit: int) -> np.ndarray:
     kept = np.ones(len(worths), bool)
     if len(worths) <= limit:
         return kept
-    octaves = np.round(np.log2(np.linalg.norm(patches.axes_m, axis=2).prod(axis=1)) / 2))
+    octaves = np.round(np.log2(np.linalg.norm(patches.axes_m, axis=2).prod(axis=1)) / 2)
     cubes = np.floor(patches.points_m / (CELL_PATCHES * PATCH_TEXELS * 2 ** octaves[:, None]))
     sides = np.hstack([patches.sights, -patches.sights]).argmax(axis=1)
     order = np.lexsort((-worths, octaves, sides, *cubes.T))
