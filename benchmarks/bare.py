@@ -6,7 +6,7 @@ from capsule_pose_ros.core.estimate import Fix, Localization, Reason
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.evaluation.score import NEAR
-from capsule_pose_ros.localization.localizer import Solver
+from capsule_pose_ros.localization.tracker import Solver
 from capsule_pose_ros.posenet.solver import PosenetSolver
 
 

@@ -28,6 +28,17 @@ class Reason(Enum):
     UNCERTAIN = "the error bound exceeds the tolerances"
     DEFORMED = "the tissue no longer fits the map"
     WRONG_LENS = "the calibration does not fit the lens"
+    STARTING = "waiting for sideways motion to start a map"
+
+
+class MapEvent(Enum):
+    """What has moved or replaced the world frame while exploring. The values are shown to users."""
+
+    STARTED = "a new piece of map has started"
+    LOOP_CLOSED = "a loop has closed, and the map has moved"
+    MERGED = "two pieces of map have merged"
+    RESUMED = "the camera is back in an earlier piece of map"
+    ANCHORED = "the prior has given the map its scale and frame"
 
 
 def error_bounds(covariances: np.ndarray) -> np.ndarray:
@@ -75,6 +86,9 @@ class Localization:
 
     `twist` is the optical frame's linear and angular velocity (6,) along its own axes, with its 6x6 covariance.
     Both are None until two frames in a row have a fix.
+
+    While exploring, the map moves around the camera. `world_T_odom` takes up each such move, so that the pose in
+    `odom` never jumps (REP 105), and the twist holds none of it. An `event` is told once, with or without a fix.
     """
 
     stamp_ns: int
@@ -82,3 +96,7 @@ class Localization:
     fix: Fix | None = None
     twist: np.ndarray | None = None
     twist_covariance: np.ndarray | None = None
+    world_frame_id: str = ""
+    world_T_odom: Pose = field(default_factory=Pose.identity)
+    event: MapEvent | None = None
+    prior_contradicts: bool = False

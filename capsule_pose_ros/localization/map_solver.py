@@ -58,19 +58,26 @@ class MapSolver:
     It leaves the last frame's `pyramid` and `alignment` for a mapper.
     """
 
-    def __init__(self, model: MapModel, camera: CameraModel, tolerances: Tolerances, single_frame: bool) -> None:
+    def __init__(
+        self,
+        model: MapModel,
+        camera: CameraModel,
+        tolerances: Tolerances,
+        single_frame: bool,
+        view: CameraModel | None = None,
+    ) -> None:
         self._settings = settings = model.settings
         check_network(model, input_view(working_view(model.card.camera)))
         load_kernels()
         self._label_covariance = np.diag(np.repeat([settings.label_sigma_m, settings.label_sigma_rad], 3) ** 2)
         self._labels = LabelCorrection(LabelField(*(getattr(model.arrays, name) for name in LabelField._fields)))
-        self.view = view = working_view(camera)
+        self.view = view = view or working_view(camera)
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Map.from_arrays(model.arrays).patches, view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
         self.lens = LensLatch(camera, view, self.aligner, single_frame)
-        # Tighter tolerances than the model's refuse frame by frame. They do not make the wall fit any worse.
-        self._wall = WallLatch(self.aligner, Tolerances(*map(max, astuple(tolerances), astuple(model.card.tolerances))))
+        self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
+        self.tolerate(tolerances)
         self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
         self.recognizer.recognize(build_pyramid(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8))))
@@ -83,6 +90,10 @@ class MapSolver:
         self._forget_track()
         self.lens.reset()
         self._wall.reset()
+
+    def tolerate(self, tolerances: Tolerances) -> None:
+        """Tighter tolerances than the model's refuse frame by frame. They do not make the wall fit any worse."""
+        self._wall.tolerances = Tolerances(*map(max, astuple(tolerances), astuple(self._own_tolerances)))
 
     def use_map(self, index: PatchIndex, new_T_old: Pose | None = None) -> None:
         """Goes on in other patches, indexed for `view`. `new_T_old` is how the map has moved around the camera."""

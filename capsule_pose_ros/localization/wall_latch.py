@@ -54,7 +54,7 @@ WALL = WallSettings()
 
 class WallLatch:
     def __init__(self, aligner: Aligner, tolerances: Tolerances) -> None:
-        self._aligner, self._tolerances = aligner, tolerances
+        self._aligner, self.tolerances = aligner, tolerances
         self._hold_s, self._comparisons = 0.0, 0
         self._earlier: Alignment | None = None
         self.reset()
@@ -76,8 +76,8 @@ class WallLatch:
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
         is_soft = self._aligner.is_soft(alignment.displacement_m)
-        most = min(WALL.most_lever * alignment.displacement_m / self._tolerances.position_m, 2.0)
-        strain = min(self._tolerances.share_used(covariance), most) if is_soft else 0.0
+        most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
+        strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
         if self._strain is not None and not self._comparisons and strain > self._strain + WALL.sudden_strain:
             self._came_suddenly = True
         self._strain = strain if self._strain is None else self._strain + WALL.rate * (strain - self._strain)

@@ -11,7 +11,7 @@ from scipy.ndimage import uniform_filter1d
 
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Keyframes, Observations
-from capsule_pose_ros.mapping.settings import GROWTH
+from capsule_pose_ros.mapping.growth_settings import GROWTH
 
 
 @dataclass(frozen=True, eq=False)

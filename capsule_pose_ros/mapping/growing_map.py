@@ -11,9 +11,9 @@ from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.assumptions import Assumptions, velocity_changes
 from capsule_pose_ros.mapping.bundle import Adjustment, adjust
 from capsule_pose_ros.mapping.depth import DEPTH
+from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.rigid_alignment import RigidAligner
 from capsule_pose_ros.mapping.seeding import cut_patches
-from capsule_pose_ros.mapping.settings import GROWTH
 from capsule_pose_ros.vision.matching import MATCH, match_all
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.resection import OUTLIERS

@@ -11,9 +11,10 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.mapping.growing_map import NO_MATCHES, NO_ROWS, GrowingMap
+from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.places import Features, Places, find_features
 from capsule_pose_ros.mapping.rigid_alignment import Located, RigidAligner
-from capsule_pose_ros.mapping.settings import GROWTH, PLACES
+from capsule_pose_ros.mapping.settings import PLACES
 from capsule_pose_ros.vision.matching import pixels_of
 from capsule_pose_ros.vision.resection import OUTLIERS
 from capsule_pose_ros.vision.view import pixel_rays

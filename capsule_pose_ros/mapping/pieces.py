@@ -12,8 +12,8 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.poses import Poses
+from capsule_pose_ros.mapping.growth_settings import SPREADING
 from capsule_pose_ros.mapping.incremental import IncrementalMapper
-from capsule_pose_ros.mapping.settings import SPREADING
 from capsule_pose_ros.mapping.two_view import TwoViewStart
 from capsule_pose_ros.runtime.progress import parallel_map, progress
 

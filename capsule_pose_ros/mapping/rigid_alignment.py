@@ -6,7 +6,8 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.mapping.settings import GROWTH, PATCHES
+from capsule_pose_ros.mapping.growth_settings import GROWTH
+from capsule_pose_ros.mapping.settings import PATCHES
 from capsule_pose_ros.tracking.alignment import ALIGNMENT, COARSE, MIDDLE, WIDE, SearchGrid
 from capsule_pose_ros.vision.matching import match_all
 from capsule_pose_ros.vision.patches import Patches, PatchIndex

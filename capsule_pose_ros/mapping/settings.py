@@ -86,82 +86,6 @@ class FieldSettings:
 
 
 @dataclass(frozen=True)
-class StartSettings:
-    """For starting a map from two views."""
-
-    corners: int = 200
-    # With fewer tracks left, a wrong motion fits them as well as the right one.
-    min_tracks: int = 30
-    # The usual track must depart this far from the best pure rotation.
-    min_parallax_px: float = 2.5
-    # A view that is this close to the one before is not kept, and the others are thinned to so many.
-    rest_px: float = 1.0
-    max_views: int = 12
-    # How far a track may lie from its epipolar line.
-    ransac_px: float = 1.5
-    # This share of the tracks must fit in all views, with a depth that is known to this share.
-    min_fitting_share: float = 0.6
-    max_depth_sigma: float = 0.1
-    # Motions whose directions differ by more than this are rivals, and one must cost this many times less.
-    same_motion_rad: float = math.radians(15.0)
-    clear_lead: float = 1.3
-
-
-@dataclass(frozen=True)
-class GrowthSettings:
-    """For growing a map frame by frame."""
-
-    # A frame becomes a keyframe once the camera has moved by this share of the depth, or turned this far.
-    step_share: float = 0.06
-    step_rad: float = math.radians(9.0)
-    # So does one that keeps less than this share of the patches that the last keyframe tracked.
-    kept_share: float = 0.7
-    # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    window: int = 8
-    # The steps of that adjustment; see `adjust`.
-    slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25)
-    # Of a landmark's observations before the window, about this many hold it in place.
-    holding_observations: int = 6
-    # One patch is tried in each such cell on each level.
-    cells_px: tuple[int, int, int] = (16, 20, 30)
-    # What a frame must show to be tracked. Young patches come from one image each, so this is less than a model asks.
-    min_agreeing: int = 20
-    min_support: float = 0.2
-    # A new patch's inverse distance is guessed to this share of the usual one in its keyframe. The guess holds it while
-    # the camera only turns, until the images give its distance to the second share.
-    guess_sigma: float = 0.8
-    known_depth_sigma: float = 0.03
-    # From one keyframe to the next, the velocity changes by about this share of the speed. A jolt counts half at that
-    # squared Mahalanobis distance.
-    speed_change: float = 0.07
-    jolt_chi2: float = 9.0
-    # That of a match, for weighing those assumptions against a slack.
-    usual_error_px: float = 0.5
-    # New patches lie this far apart on each level, take their depth from so many points, and start at this quality.
-    spacings_px: tuple[int, int, int] = (18, 11, 8)
-    max_anchors: int = 150
-    seed_quality: float = 0.2
-    # A frame must show so many patches that were seen with this parallax.
-    min_solid: int = 12
-    solid_parallax_rad: float = math.radians(2.5)
-    # A young patch is averaged when it has so many observations.
-    averaged_at: tuple[int, ...] = (3, 6, 12)
-    # Old patches that miss by more than this close a loop, and the whole map is adjusted.
-    loop_px: float = 2.5
-    # A loop is kept if they then miss by less, and this share of the tracked patches still fits.
-    loop_fitting_share: float = 0.6
-    # One that failed, and still misses by more than this in the end, shows that the map holds some wall twice.
-    open_loop_px: float = 6.0
-    # A place is recognized with more than tracking asks, since nothing else speaks for it.
-    sure_agreeing: int = 30
-    sure_support: float = 0.3
-    # It is also adjusted whenever it has grown by this factor.
-    growth: float = 1.5
-    # Bounds the memory. Later frames are only tracked.
-    max_keyframes: int = 4000
-
-
-@dataclass(frozen=True)
 class PlaceSettings:
     """For recognizing a place by its features."""
 
@@ -176,22 +100,6 @@ class PlaceSettings:
     voters: int = 125
     ransac_px: float = 6.0
     min_inliers: int = 8
-
-
-@dataclass(frozen=True)
-class SpreadingSettings:
-    """For spreading a piece of map over a video."""
-
-    # Tracking outlasts so many bad frames in a row.
-    max_missed: int = 3
-    # Of the frames without a pose, each sweep tries to recognize one in so many.
-    stride: int = 4
-    sweeps: int = 6
-    # A sweep is slow, so a piece gets none unless it has so many frames, and this share of those of the largest.
-    min_frames: int = 20
-    rival_share: float = 0.3
-    # No piece is started once the largest has this many times the frames that are left.
-    final_lead: float = 10.0
 
 
 @dataclass(frozen=True)
@@ -232,5 +140,5 @@ class ShapeSettings:
 
 
 ANCHORING, SHAPE = AnchoringSettings(), ShapeSettings()
-START, GROWTH, PLACES, SPREADING = StartSettings(), GrowthSettings(), PlaceSettings(), SpreadingSettings()
+PLACES = PlaceSettings()
 PATCHES, BUNDLE, ROUNDS, FIELD = PatchSettings(), BundleSettings(), RoundSettings(), FieldSettings()

@@ -13,7 +13,7 @@ from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Keyframes, Observations, Reconstruction, RigCamera
 from capsule_pose_ros.mapping.bundle import Adjustment, adjust
-from capsule_pose_ros.mapping.settings import START
+from capsule_pose_ros.mapping.growth_settings import START
 from capsule_pose_ros.mapping.tracks import triangulate
 from capsule_pose_ros.vision.corners import CORNERS, find_corners, follow, trackable
 from capsule_pose_ros.vision.matching import matches_at

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.core.estimate import Fix, Reason
+from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import PosenetModel
 from capsule_pose_ros.posenet.gate import Gate, Readout
@@ -78,6 +78,9 @@ class PosenetSolver:
 
     def reset(self) -> None:
         """It remembers no frame."""
+
+    def tolerate(self, tolerances: Tolerances) -> None:
+        """Its gate does not depend on them."""
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float) -> Fix | Reason:
         readout = self.regress(self.preprocess(image_bgr))
