@@ -18,10 +18,9 @@ def positive(text: str) -> float:
     return value
 
 
-def add_model(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--model", default=PoseParameters.model, help="a folder or a shipped name (default: %(default)s)"
-    )
+def add_model(parser: argparse._ActionsContainer, may_be_none: bool = False) -> None:
+    kinds = "a folder, a shipped name, or `none` to build a map" if may_be_none else "a folder or a shipped name"
+    parser.add_argument("--model", default=PoseParameters.model, help=f"{kinds} (default: %(default)s)")
 
 
 def add_simulated_camera(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +36,7 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=positive, metavar="HZ", help="of a video that has no frame times, or wrong ones")
     add("--image-topic", metavar="T", help="if a bag has several")
     add("--single-frame", action="store_true", help="judge each frame alone, without tracking")
+    add("--explore", action="store_true", help="grow the model's map while localizing; the model stays as it is")
     add("--overwrite", action="store_true", help="replace earlier output, but never an input")
 
 

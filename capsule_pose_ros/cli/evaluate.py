@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from capsule_pose_ros.cli.arguments import add_model, add_recording
-from capsule_pose_ros.cli.predict import open_recording
+from capsule_pose_ros.cli.predict import open_localizer, open_model, open_recording
 from capsule_pose_ros.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ MAX_OFFSET_S = 4e9
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recording(parser)
     source, add = parser.add_mutually_exclusive_group(), parser.add_argument
-    add_model(source)
+    add_model(source, may_be_none=True)
     source.add_argument("--estimate", type=Path, metavar="FILE", help="a TUM file of the optical frame's poses")
     add("--align", action="store_true", help="first fit --estimate to the truth by Sim(3)")
     truth = parser.add_mutually_exclusive_group()
@@ -33,47 +33,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.single_frame and arguments.estimate:
-        raise InputError("--single-frame is for --model: it cannot change the poses in a file. Leave it out.")
+    for option, is_given in ("--single-frame", arguments.single_frame), ("--explore", arguments.explore):
+        if is_given and arguments.estimate:
+            raise InputError(f"{option} is for --model: it cannot change the poses in a file. Leave it out.")
     if not abs(arguments.truth_offset or 0) < MAX_OFFSET_S:
         raise InputError(f"--truth-offset {arguments.truth_offset} is not a number of seconds. Correct it.")
 
     from capsule_pose_ros.evaluation.evaluate import evaluate, predict_recording, read_prediction
     from capsule_pose_ros.evaluation.report import check_report_folder, write_report
     from capsule_pose_ros.evaluation.text import format_summary
-    from capsule_pose_ros.formats.model import read_model
-    from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
+    from capsule_pose_ros.formats.world_frame import is_untied
 
-    model = None if arguments.estimate else read_model(arguments.model)
-    unscaled = model is not None and is_unscaled(model.card.world_frame_id)
-    if arguments.align and model and not unscaled:
+    model = None if arguments.estimate else open_model(arguments)
+    lab_frame_id = model.card.world_frame_id if model and not is_untied(model.card.world_frame_id) else None
+    if arguments.align and lab_frame_id:
         raise InputError("--align is for --estimate: a model's poses are in the world frame already. Leave it out.")
     recording, inputs = open_recording(arguments, model, arguments.rig, arguments.pose_topic, arguments.body)
     check_report_folder(arguments.out, arguments.overwrite, [*inputs, arguments.estimate, arguments.truth])
-    truth, world_frame_id = _read_truth(arguments, recording), recording.world_frame_id
-    if model is None:
-        prediction = read_prediction(arguments.estimate, recording)
-    else:
-        if truth is None:
-            world_frame_id = model.card.world_frame_id
-        elif unscaled:
-            print(
-                f"{arguments.model}: {NOT_METRES}. Its poses are fitted to the truth by Sim(3) before they are scored."
-            )
-        elif model.card.world_frame_id != world_frame_id:
-            print(
-                f"Warning: {arguments.model} knows the world `{model.card.world_frame_id}`, but the truth is in "
-                f"`{world_frame_id}`. A model localizes only in the scene that it was trained on.",
-                file=sys.stderr,
-            )
-        prediction = predict_recording(model, recording, arguments.single_frame)
+    truth = _read_truth(arguments, recording)
+    if truth is not None and lab_frame_id not in (None, recording.world_frame_id):
+        print(
+            f"Warning: {arguments.model} knows the world `{lab_frame_id}`, but the truth is in "
+            f"`{recording.world_frame_id}`. A model localizes only in the scene that it was trained on.",
+            file=sys.stderr,
+        )
+    localizer = None if arguments.estimate else open_localizer(arguments, model, recording)
+    prediction = (
+        predict_recording(localizer, recording) if localizer else read_prediction(arguments.estimate, recording)
+    )
     offset_ns = None if arguments.truth_offset is None else round(arguments.truth_offset * 1e9)
-    evaluation = evaluate(prediction, truth, arguments.align or unscaled, offset_ns)
+    evaluation = evaluate(prediction, truth, arguments.align, offset_ns)
     summary = {
         "run": str(arguments.run),
         "source": str(arguments.estimate or arguments.model),
         "single_frame": arguments.single_frame,
-        "world_frame_id": world_frame_id,
+        "explore": bool(localizer and localizer.explores),
+        "stereo": bool(localizer and localizer.right),
+        "world_frame_id": (truth is None and prediction.world_frame_id) or recording.world_frame_id,
+        "map_frame_id": prediction.world_frame_id or None,
         **evaluation.summary(),
     }
     print(format_summary(summary))

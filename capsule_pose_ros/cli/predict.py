@@ -9,16 +9,37 @@ from capsule_pose_ros.cli.arguments import add_model, add_recording
 from capsule_pose_ros.core.errors import InputError
 
 if TYPE_CHECKING:
+    from capsule_pose_ros.evaluation.prediction import Prediction
     from capsule_pose_ros.formats.model import Model
     from capsule_pose_ros.formats.recording import Recording
+    from capsule_pose_ros.localization.localizer import Localizer
 
 MIN_RATE_HZ, MAX_RATE_HZ = 0.1, 1000
+# The room on disk for a saved model.
+MODEL_BYTES = 20_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recording(parser)
-    add_model(parser)
+    add_model(parser, may_be_none=True)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the TUM file to write")
+    parser.add_argument("--save", type=Path, metavar="MODEL", help="store the grown map as a new model")
+
+
+def open_model(arguments: argparse.Namespace) -> "Model | None":
+    from capsule_pose_ros.formats.model import read_model
+
+    if arguments.single_frame and (arguments.explore or arguments.model == "none"):
+        raise InputError("A map cannot grow from frames that are judged alone. Leave out --single-frame.")
+    return None if arguments.model == "none" else read_model(arguments.model)
+
+
+def open_localizer(arguments: argparse.Namespace, model: "Model | None", recording: "Recording") -> "Localizer":
+    """Its mapper runs in line with the frames, so that the same input gives the same poses."""
+    from capsule_pose_ros.localization.localizer import Localizer
+
+    alone, explore = arguments.single_frame, arguments.explore
+    return Localizer(model, recording.camera, single_frame=alone, explore=explore, right=recording.right)
 
 
 def open_recording(
@@ -62,21 +83,58 @@ def run(arguments: argparse.Namespace) -> None:
     from collections import Counter
 
     from capsule_pose_ros.evaluation.evaluate import predict_recording
-    from capsule_pose_ros.formats.atomic import check_output, whole
-    from capsule_pose_ros.formats.model import read_model
-    from capsule_pose_ros.formats.tum import format_tum
-    from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
+    from capsule_pose_ros.formats.atomic import check_output
+    from capsule_pose_ros.formats.model import write_model
 
-    if arguments.out.resolve().is_dir():
-        raise InputError(f"{arguments.out} is a folder. Give --out the name of a file.")
-    model = read_model(arguments.model)
+    out, save = arguments.out, arguments.save
+    if out.resolve().is_dir():
+        raise InputError(f"{out} is a folder. Give --out the name of a file.")
+    model = open_model(arguments)
+    if save and model and not arguments.explore:
+        raise InputError("--save stores a map that has grown. Add --explore, or give --model none.")
+    if save and (out.resolve().is_relative_to(save.resolve()) or save.resolve().is_relative_to(out.resolve())):
+        raise InputError(f"{out} and {save} overlap, and a model needs a folder of its own. Give --out another name.")
     recording, inputs = open_recording(arguments, model)
-    check_output(arguments.out, arguments.overwrite, "add --overwrite", inputs)
-    prediction = predict_recording(model, recording, arguments.single_frame)
-    with whole(arguments.out, arguments.overwrite) as draft:
-        draft.write_text(format_tum(prediction.poses))
-    print(f"Wrote {len(prediction.poses)} poses for {len(prediction.posed)} frames to {arguments.out}")
-    if is_unscaled(model.card.world_frame_id):
-        print(f"{NOT_METRES}.")
+    earlier = _earlier_pieces(out) if arguments.explore or not model else []
+    for path in out, *earlier:
+        check_output(path, arguments.overwrite, "add --overwrite", inputs)
+    if save:
+        check_output(save, inputs=inputs, size_bytes=MODEL_BYTES)
+    localizer = open_localizer(arguments, model, recording)
+    prediction = predict_recording(localizer, recording)
+    _write_poses(out, prediction, earlier, arguments.overwrite)
     for reason, count in Counter(prediction.reasons[~prediction.posed]).most_common():
         print(f"{count:>8} without a pose: {reason}")
+    if save:
+        write_model(save, grown := localizer.to_model())
+        print(f"Wrote the model {save}, with {len(grown.arrays.ids)} landmarks in `{grown.card.world_frame_id}`.")
+
+
+def _piece_path(out: Path, frame_id: str) -> Path:
+    return out.with_name(f"{out.stem}.{frame_id}{out.suffix}")
+
+
+def _earlier_pieces(out: Path) -> list[Path]:
+    """The files of other pieces that an earlier run left beside `out`. They go with it."""
+    from capsule_pose_ros.formats.world_frame import is_untied
+
+    names = {path.name.removeprefix(f"{out.stem}.").removesuffix(out.suffix) for path in out.parent.glob("*_map*")}
+    return [path for name in sorted(names) if is_untied(name) and (path := _piece_path(out, name)).exists()]
+
+
+def _write_poses(out: Path, prediction: "Prediction", earlier: list[Path], overwrite: bool) -> None:
+    """Each world frame gets a file of its own."""
+    from capsule_pose_ros.formats.atomic import together
+    from capsule_pose_ros.formats.tum import format_tum
+    from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled, is_untied
+
+    pieces = {out: (prediction.world_frame_id, prediction.poses)}
+    pieces |= {_piece_path(out, name): (name, poses) for name, poses in prediction.other_pieces.items()}
+    with together([*pieces, *(set(earlier) - set(pieces))], overwrite) as drafts:
+        for draft, (_, poses) in zip(drafts, pieces.values(), strict=False):
+            draft.write_text(format_tum(poses))
+    for path, (frame_id, poses) in pieces.items():
+        print(f"Wrote {len(poses)} poses for {len(prediction.posed)} frames to {path}")
+        if is_untied(frame_id):
+            units = NOT_METRES if is_unscaled(frame_id) else "Lengths are metres"
+            print(f"They are in `{frame_id}`, which is not tied to the lab. {units}.")

@@ -13,7 +13,6 @@ from capsule_pose_ros.evaluation.prediction import Prediction, match_to_frames, 
 from capsule_pose_ros.evaluation.score import Score, score
 from capsule_pose_ros.evaluation.truth_noise import Noise, find_truth_noise
 from capsule_pose_ros.evaluation.truth_offset import TimeOffset, find_truth_offset, shifted
-from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import read_tum
@@ -96,10 +95,10 @@ def _score_if_covered(prediction: Prediction, truth: Trajectory | None, align: b
         return score(prediction, None)
 
 
-def predict_recording(model: Model, recording: Recording, single_frame: bool = False) -> Prediction:
-    """What the node would publish. Shows progress, and never reads the ground truth."""
-    localizer = Localizer(model, recording.camera, single_frame=single_frame)
-    return predict(localizer, progress(recording.frames(), "Localizing", len(recording)))
+def predict_recording(localizer: Localizer, recording: Recording) -> Prediction:
+    """What the node would publish, in the model's frame if there is one. It never reads the ground truth."""
+    frames = progress(recording.frames(), "Localizing", len(recording))
+    return predict(localizer, frames, localizer.model and localizer.model.card.world_frame_id)
 
 
 def read_prediction(path: Path, recording: Recording) -> Prediction:

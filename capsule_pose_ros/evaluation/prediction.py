@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from array import array
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -13,8 +14,10 @@ import numpy as np
 from capsule_pose_ros.core.estimate import Localization, Reason, Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.world_frame import is_untied
 
 IN_THE_FILE = "in the file"
+ELSEWHERE = "the pose is in another piece of map"
 POSED_REASONS = (Reason.TRACKED.value, Reason.RECOGNIZED.value, IN_THE_FILE)
 
 
@@ -29,7 +32,8 @@ class Localizes(Protocol):
 class Prediction:
     """`stamps_ns`, `posed`, `reasons` and `latencies_s` have a row a frame; `poses` and `covariances` a row a pose.
 
-    A trajectory read from a file has no latencies, covariances or tolerances.
+    The poses are all in one world frame. Those that were published in others are in `other_pieces`, and their frames
+    count as without a pose. A trajectory read from a file has no latencies, covariances, tolerances or frame.
     """
 
     stamps_ns: np.ndarray
@@ -39,6 +43,8 @@ class Prediction:
     latencies_s: np.ndarray | None = None
     covariances: np.ndarray | None = None
     tolerances: Tolerances | None = None
+    world_frame_id: str = ""
+    other_pieces: dict[str, Trajectory] = field(default_factory=dict)
 
     @property
     def is_per_frame(self) -> bool:
@@ -49,12 +55,23 @@ class Prediction:
         """(n, 2): for each stretch of frames without a pose, its first frame and the one after its last."""
         return np.flatnonzero(np.diff(self.posed, prepend=True, append=True)).reshape(-1, 2)
 
+    def without(self, rows: np.ndarray, reason: str) -> Prediction:
+        """The frames of the poses in the mask `rows` count as without a pose, for that reason."""
+        posed, reasons, frames = self.posed.copy(), self.reasons.copy(), np.flatnonzero(self.posed)[rows]
+        posed[frames], reasons[frames] = False, reason
+        covariances = None if self.covariances is None else self.covariances[~rows]
+        return replace(self, posed=posed, reasons=reasons, poses=self.poses.select(~rows), covariances=covariances)
 
-def predict(localizer: Localizes, frames: Iterable[Frame]) -> Prediction:
-    """Gives the localizer every frame in turn. Latency is wall time, and leaves out reading the image."""
-    stamps_ns, posed, reasons, latencies_s = [], [], [], []
+
+def predict(localizer: Localizes, frames: Iterable[Frame], world_frame_id: str | None = None) -> Prediction:
+    """Gives the localizer every frame in turn, and keeps each pose as it was published.
+
+    Without a `world_frame_id`, the frame is the lab's if any pose is in that, and else the one with the most poses.
+    Latency is wall time, and leaves out reading the image.
+    """
+    stamps_ns, posed, reasons, latencies_s, frame_ids = [], [], [], [], []
     # A small array kept from each frame would pin the freed memory around it: 35 kB a frame.
-    matrices, covariances = array("d"), array("d")
+    matrices, covariances, last_id = array("d"), array("d"), ""
     for frame in frames:
         start_s = time.perf_counter()
         estimate = localizer.localize(frame)
@@ -62,19 +79,28 @@ def predict(localizer: Localizes, frames: Iterable[Frame]) -> Prediction:
         stamps_ns.append(frame.stamp_ns)
         reasons.append(estimate.reason.value)
         posed.append(estimate.fix is not None)
+        last_id = estimate.world_frame_id
         if estimate.fix is not None:
+            frame_ids.append(last_id)
             matrices.frombytes(estimate.fix.world_T_camera.matrix.tobytes())
             covariances.frombytes(estimate.fix.covariance.astype(float).tobytes())
-    all_ns, has_pose = np.array(stamps_ns, np.int64), np.array(posed, bool)
-    return Prediction(
+    all_ns, has_pose, counts = np.array(stamps_ns, np.int64), np.array(posed, bool), Counter(frame_ids)
+    world_frame_id = world_frame_id or max(
+        counts, key=lambda name: (not is_untied(name), counts[name]), default=last_id
+    )
+    poses, ids = Trajectory.from_matrices(all_ns[has_pose], np.array(matrices)), np.array(frame_ids, object)
+    prediction = Prediction(
         all_ns,
         has_pose,
         np.array(reasons, object),
-        Trajectory.from_matrices(all_ns[has_pose], np.array(matrices)),
+        poses,
         np.array(latencies_s),
         np.array(covariances).reshape(-1, 6, 6),
         localizer.tolerances,
+        world_frame_id,
+        {name: poses.select(ids == name) for name in counts if name != world_frame_id},
     )
+    return prediction.without(ids != world_frame_id, ELSEWHERE)
 
 
 def match_to_frames(poses: Trajectory, stamps_ns: np.ndarray) -> Prediction:

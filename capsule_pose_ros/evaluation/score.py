@@ -18,14 +18,17 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.prediction import Localizes, Prediction, predict
 from capsule_pose_ros.evaluation.similarity import apply_similarity, fit_similarity, spans_a_plane
 from capsule_pose_ros.formats.run import Run
+from capsule_pose_ros.formats.world_frame import is_unscaled, is_untied
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # One yardstick for every model and peer, whatever its own tolerances.
 NEAR = Tolerances(0.005, np.radians(5.0))
 # The paper's comparison ends at 18 cm; longer stretches show drift.
 PAPER_PATH_M = 0.18
 PATH_LENGTHS_M = (0.03, 0.06, 0.09, 0.12, 0.15, PAPER_PATH_M, 0.5, 1.0, 2.0, 5.0)
 AXES = ("x", "y", "z", "roll", "pitch", "yaw")
+# A fit passes through fewer poses exactly, so they cannot be judged.
+MIN_FITTED_POSES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +36,8 @@ class Score:
     """Frames in a gap of the ground truth cannot be judged; `scored` marks the others.
 
     `path` is the truth at the scored frames. `estimate` and `truth` pair up row by row, for the scored frames
-    that have a pose. `scale` is that of the Sim(3) fit, if there was one.
-    `truth_sigmas` (6,) are the truth's own errors.
+    that have a pose. If the poses were fitted to the truth, they were multiplied by `scale` and then moved by
+    `truth_T_map`. `truth_sigmas` (6,) are the truth's own errors.
     """
 
     prediction: Prediction
@@ -44,6 +47,7 @@ class Score:
     truth: Trajectory
     scale: float | None = None
     truth_sigmas: np.ndarray | None = None
+    truth_T_map: Pose | None = None
 
     @property
     def has_truth(self) -> bool:
@@ -83,7 +87,7 @@ class Score:
     def stretch_rmses_m(self, length_m: float) -> list[float]:
         """The position RMSE of each whole stretch of that length, end to end along the true path, that has poses.
 
-        An estimate with a Sim(3) fit gets a new one on each stretch, so that drift shows as growth with the length.
+        An estimate with a fit gets a new one on each stretch, so that drift shows as growth with the length.
         """
         edges = np.searchsorted(self.travelled_m[self.posed], np.arange(0, self.travelled_m[-1] + 1e-9, length_m))
         rmses_m = []
@@ -92,7 +96,7 @@ class Score:
             if self.scale is not None:
                 if not (spans_a_plane(estimate.positions_m) and spans_a_plane(truth.positions_m)):
                     continue
-                estimate = apply_similarity(estimate, *fit_similarity(estimate, truth))
+                estimate = apply_similarity(estimate, *fit_similarity(estimate, truth, _is_metric(self.prediction)))
             if len(estimate):
                 rmses_m.append(_rms(pose_errors(estimate, truth)[0]))
         return rmses_m
@@ -135,7 +139,8 @@ class Score:
             "longest_loss_frames": int(np.diff(prediction.losses()).max(initial=0)),
             "latency_ms": None if prediction.latencies_s is None else _statistics(1e3 * prediction.latencies_s),
             "reasons": dict(Counter(prediction.reasons).most_common()),
-            "alignment": None if self.scale is None else {"kind": "sim3", "scale": self.scale},
+            "alignment": self._alignment(),
+            "other_pieces": {name: len(poses) for name, poses in prediction.other_pieces.items()},
             "path_length_m": float(self.travelled_m[-1]) if self.has_truth else None,
             "rmse_by_path_length": [
                 {"length_m": length_m, "stretches": len(rmses_m), "mean_rmse_mm": 1e3 * float(np.mean(rmses_m))}
@@ -143,6 +148,21 @@ class Score:
                 if rmses_m
             ],
         }
+
+    def _alignment(self) -> dict[str, Any] | None:
+        """A rigid fit comes with the scale that a Sim(3) fit would have, which shows an error of the baseline."""
+        if self.scale is None:
+            return None
+        if not _is_metric(self.prediction):
+            return {"kind": "sim3", "scale": self.scale}
+        moves = np.ptp(self.estimate.positions_m, axis=0).any()
+        best_scale = fit_similarity(self.estimate, self.truth, may_be_straight=True)[1] if moves else None
+        return {"kind": "rigid", "scale": 1.0, "best_scale": best_scale}
+
+
+def _is_metric(prediction: Prediction) -> bool:
+    """Whether its frame is a stereo map's, in metres but not tied to the lab."""
+    return is_untied(prediction.world_frame_id) and not is_unscaled(prediction.world_frame_id)
 
 
 def _aligned(prediction: Prediction, new_T_old: Pose, scale: float) -> Prediction:
@@ -157,7 +177,10 @@ def _aligned(prediction: Prediction, new_T_old: Pose, scale: float) -> Predictio
 
 
 def score(prediction: Prediction, truth: Trajectory | None, align: bool = False) -> Score:
-    """Against the truth exactly as it is given. Without any, no frame is scored."""
+    """Against the truth exactly as it is given. Without any, no frame is scored.
+
+    Poses in a map's own frame get one fit to the truth, which is rigid if they are in metres. Others need `align`.
+    """
     if truth is None:
         nothing = prediction.poses.select(slice(0))
         return Score(prediction, np.zeros(len(prediction.posed), bool), nothing, nothing, nothing)
@@ -166,12 +189,18 @@ def score(prediction: Prediction, truth: Trajectory | None, align: bool = False)
     path, scored = truth.interpolate(stamps_ns)
     if not scored.any():
         raise InputError("The ground truth covers none of the frames. Put both on one clock, in seconds.")
-    rows = scored[prediction.posed]
-    paired, scale = path.select(prediction.posed[scored]), None
-    if align:
-        truth_T_estimate, scale = fit_similarity(prediction.poses.select(rows), paired)
-        prediction = _aligned(prediction, truth_T_estimate, scale)
-    return Score(prediction, scored, path, prediction.poses.select(rows), paired, scale)
+    rows, is_own = scored[prediction.posed], is_untied(prediction.world_frame_id)
+    estimate, paired = prediction.poses.select(rows), path.select(prediction.posed[scored])
+    if is_own and (
+        len(estimate) < MIN_FITTED_POSES or not (_is_metric(prediction) or estimate.positions_m.std(0).any())
+    ):
+        unfitted, nothing = prediction.without(np.ones_like(rows), "too few poses to fit to the truth"), slice(0)
+        return Score(unfitted, scored, path, estimate.select(nothing), paired.select(nothing))
+    if not (is_own or align):
+        return Score(prediction, scored, path, estimate, paired)
+    truth_T_map, scale = fit_similarity(estimate, paired, _is_metric(prediction), may_be_straight=is_own)
+    prediction = _aligned(prediction, truth_T_map, scale)
+    return Score(prediction, scored, path, prediction.poses.select(rows), paired, scale, truth_T_map=truth_T_map)
 
 
 def score_run(localizer: Localizes, run: Run) -> Score:

@@ -13,6 +13,9 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
     rows = {"Published": f"{summary['frames_published']} of {frames} frames ({summary['share_published']:.1%})"}
     if is_unscaled(summary.get("world_frame_id", "")):
         rows["Scale"] = f"{NOT_METRES}, nor are the millimetres below real ones"
+    if pieces := summary.get("other_pieces"):
+        counts = ", ".join(f"{count} in `{name}`" for name, count in pieces.items())
+        rows["In other pieces of map"] = f"{counts}; these count as frames without a pose"
     if summary["frames_scored"]:
         rows |= _error_rows(summary) | _truth_rows(summary)
     else:
@@ -59,10 +62,18 @@ def _error_rows(summary: dict[str, Any]) -> dict[str, str]:
         widened = ", with the truth's noise" if (summary.get("truth") or {}).get("noise_mm") is not None else ""
         rows["Inside the 95% region"] = f"{summary['covariance_coverage_95']:.1%} of published{widened}"
     if summary["alignment"]:
-        rows["Sim(3) fit to the truth"] = f"scale {summary['alignment']['scale']:.4g}"
+        rows |= _fit_row(summary["alignment"], summary.get("map_frame_id"))
     if unscored := summary["frames"] - summary["frames_scored"]:
         rows["Not scored"] = f"{unscored} frames without ground truth"
     return rows
+
+
+def _fit_row(alignment: dict[str, Any], frame_id: str | None) -> dict[str, str]:
+    if alignment["kind"] == "rigid":
+        scale = f"; a scale of {alignment['best_scale']:.4f} would fit best" if alignment["best_scale"] else ""
+        return {"Rigid fit to the truth": f"`{frame_id}` is in metres, but not tied to the lab{scale}"}
+    own = f"; without the fit, lengths in `{frame_id}` are not metres" if frame_id else ""
+    return {"Sim(3) fit to the truth": f"scale {alignment['scale']:.4g}{own}"}
 
 
 def _truth_rows(summary: dict[str, Any]) -> dict[str, str]:
