@@ -75,7 +75,7 @@ class LensLatch:
         # A frame that is judged alone has no later view to wait for, so it takes the focal length as told.
         self._first_told = np.inf if single_frame else 0.0
         self._camera, self._view, self._aligner = camera, view, aligner
-        self._probe = LensProbe(camera, view)
+        self.probe = LensProbe(camera, view)
         self.reset()
 
     def reset(self) -> None:
@@ -87,9 +87,10 @@ class LensLatch:
         self._told = self._first_told
         self._tried, self._trials, self._proofs, self._untried_s = self.error, 0, 0, 0.0
 
-    def follow(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float, is_strained: bool) -> np.ndarray:
+    def follow(
+        self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, period_s: float, is_strained: bool
+    ) -> np.ndarray:
         """Takes in a frame, and gives the covariance that the lens adds to its pose step."""
-        fit = self._probe.fit(alignment.camera_T_world, alignment.points_m, alignment.matches)
         share, left_over = self._pool(fit, min(period_s, LENS.patience_s / 3))
         size = np.abs(self.error / LENS.latching_errors).max()
         self.is_likely = min(size, share / LENS.latching_share, LENS.clean_misfit / left_over) > (
@@ -156,7 +157,7 @@ class LensLatch:
         found = Search(self._aligner, pyramid).align_from_afar(start)
         if found is None:
             return
-        rest = self._probe.fit(found.camera_T_world, found.points_m, found.matches)
+        rest = self.probe.fit(found.camera_T_world, found.points_m, found.matches)
         is_gross = np.abs(self._tried).max() > LENS.gross_error
         is_proof = is_gross and rest.misfit < min(LENS.proven_share * fit.misfit, LENS.clean_misfit)
         self._proofs = min(self._proofs + 1, 2 * LENS.proofs) if is_proof else max(self._proofs - 1, 0)

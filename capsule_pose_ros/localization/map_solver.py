@@ -21,7 +21,9 @@ from capsule_pose_ros.tracking.alignment import (
     Alignment,
     Search,
 )
+from capsule_pose_ros.tracking.forecast import Forecast
 from capsule_pose_ros.tracking.recognition import Recognizer, input_view
+from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier, working_view
@@ -75,6 +77,7 @@ class MapSolver:
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Map.from_arrays(model.arrays).patches, view, settings.depth_m)
         self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
+        self.sweep = Sweep(camera, view)
         self.lens = LensLatch(camera, view, self.aligner, single_frame)
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
         self.tolerate(tolerances)
@@ -88,6 +91,7 @@ class MapSolver:
         self._last_T_map: Pose | None = None
         self._correction = Pose.identity()
         self._forget_track()
+        self.sweep.reset()
         self.lens.reset()
         self._wall.reset()
 
@@ -99,6 +103,8 @@ class MapSolver:
         """Goes on in other patches, indexed for `view`. `new_T_old` is how the map has moved around the camera."""
         self.aligner.use(index)
         self._wall.forget_rows()
+        if new_T_old:
+            self._forget_track()
         if new_T_old and self._last_T_map:
             self._last_T_map = self._last_T_map @ new_T_old.inverse()
 
@@ -106,7 +112,8 @@ class MapSolver:
         if guess is None:
             self._forget_track()
         self.pyramid = pyramid = build_pyramid(self.rectify(image_bgr))
-        search = Search(self.aligner, pyramid, SOLVER.assumed_displacement * self._displacement_m)
+        self.sweep.advance(period_s)
+        search = Search(self.aligner, pyramid, Forecast(self.sweep, SOLVER.assumed_displacement * self._displacement_m))
         tracked = self._track(search, (guess @ self._correction).inverse()) if guess else None
         alignment = self._cross_check(search, tracked) if tracked else self._relocalize(search)
         self.alignment = None if isinstance(alignment, Reason) else alignment
@@ -119,8 +126,11 @@ class MapSolver:
 
         is_soft = self.aligner.is_soft(alignment.displacement_m)
         covariance = self._settings.variance_scale * alignment.covariance
-        fits = self._wall.admits(pyramid, alignment, covariance, period_s, self.lens.is_possible)
-        lens_covariance = self.lens.follow(image_bgr, alignment, period_s, self._wall.is_latched)
+        fits = self._wall.admits(search, alignment, covariance, period_s, self.lens.is_possible)
+        pose = alignment.camera_T_world
+        fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight)
+        lens_covariance = self.lens.follow(image_bgr, alignment, fit, period_s, self._wall.is_latched)
         held_for = self._held_for()
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
 
@@ -136,6 +146,7 @@ class MapSolver:
 
     def _forget_track(self) -> None:
         self._unchecked_frames, self._displacement_m, self._is_smooth = 0, 0.0, False
+        self.sweep.forget_track()
 
     def _track(self, search: Search, guess: Pose) -> Alignment | None:
         """While the guesses are good, as they are at a high frame rate, the coarse stages are skipped.

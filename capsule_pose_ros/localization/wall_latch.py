@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Tolerances
-from capsule_pose_ros.tracking.alignment import Aligner, Alignment
+from capsule_pose_ros.tracking.alignment import Aligner, Alignment, Search
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class WallLatch:
         return self._hold_s > 0
 
     def admits(
-        self, pyramid: np.ndarray, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
+        self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
         is_soft = self._aligner.is_soft(alignment.displacement_m)
@@ -86,7 +86,7 @@ class WallLatch:
             return strain <= WALL.reshaped_limit
         # A gap in the frames is no evidence.
         period_s = min(period_s, WALL.comparing_s)
-        self._compare(pyramid, alignment, period_s)
+        self._compare(search, alignment, period_s)
         sways = self._change > (WALL.restless_change if self._came_suddenly or may_be_lens else WALL.swaying_change)
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
@@ -101,11 +101,11 @@ class WallLatch:
         self._change, self._comparisons = change, 0
         self._earlier = None
 
-    def _compare(self, pyramid: np.ndarray, alignment: Alignment, period_s: float) -> None:
+    def _compare(self, search: Search, alignment: Alignment, period_s: float) -> None:
         self._since_s += period_s
         if self._earlier and self._since_s < WALL.comparing_s:
             return
-        if change := self._earlier and self._aligner.change_of_shape(self._earlier, pyramid, alignment.camera_T_world):
+        if change := self._earlier and self._aligner.change_of_shape(self._earlier, search, alignment.camera_T_world):
             self._change *= (min(max(change, 0.1), 1.5) / self._change) ** WALL.change_rate
             self._comparisons += 1
         self._earlier, self._since_s = alignment, 0.0

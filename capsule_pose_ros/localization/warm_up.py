@@ -11,6 +11,7 @@ from numba.core.event import Event, Listener, install_listener
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
+from capsule_pose_ros.tracking.forecast import Forecast
 from capsule_pose_ros.tracking.lens import LensProbe
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.vision.matching import matches_at
@@ -51,7 +52,7 @@ def _call_kernels() -> None:
     blank = np.zeros((VIEW.height, VIEW.width, 3), np.uint8)
     pyramid, picture = build_pyramid(blank), Picture.from_bgr(blank)
     picture.change_to(picture)
-    Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), 0.0)
+    Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), Forecast())
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))

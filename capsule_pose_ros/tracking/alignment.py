@@ -8,11 +8,11 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
 from capsule_pose_ros.tracking.nonrigid import GLANCE, THOROUGH, fit_nonrigid
-from capsule_pose_ros.vision.matching import match_all, pixels_of
+from capsule_pose_ros.vision.matching import match_all
 from capsule_pose_ros.vision.patches import Patches, PatchIndex
 from capsule_pose_ros.vision.resection import OUTLIERS, resect
-from capsule_pose_ros.vision.view import pixel_rays
 
 
 class AlignmentSettings(NamedTuple):
@@ -108,13 +108,17 @@ class Alignment:
 
 
 class GridMatches(NamedTuple):
-    """The patches that a grid found, of so many `tries`, and their squared Mahalanobis distances from its pose."""
+    """The patches that a grid found, of so many `tries`, and their squared Mahalanobis distances from its pose.
+
+    The forecast's `shifts_px` have been taken out of the matches.
+    """
 
     camera_T_world: Pose
     chi2: np.ndarray
     rows: np.ndarray
     points_m: np.ndarray
     matches: np.ndarray
+    shifts_px: np.ndarray
     tries: int
 
     def support(self, agreeing: np.ndarray) -> float:
@@ -136,22 +140,33 @@ class Aligner:
 
     def approach(self, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
         """One step from afar: a nearer pose, and its support."""
-        found = self._match(WIDE, pyramid, start, self._index.nearby(start))
+        found = self._match(WIDE, pyramid, start, self._index.nearby(start), Forecast())
         return found.camera_T_world, found.support(found.chi2 < OUTLIERS.half_weight_chi2)
 
     def run(
-        self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, displacement_m: float
+        self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, forecast: Forecast
     ) -> Alignment | None:
         """One pass."""
         pose, nearby = start, self._index.nearby(start, ALIGNMENT.margin_px)
         for grid in grids:
-            found = self._match(grid, pyramid, pose, nearby)
+            found = self._match(grid, pyramid, pose, nearby, forecast)
             pose = found.camera_T_world
         if len(found.matches) < ALIGNMENT.min_agreeing:
             return None
+        # The fit is of the wall as it was mapped, and as a global shutter would show it.
+        restored_px = found.shifts_px - forecast.shutter_shifts_px(pose, found.points_m)
+        found.matches["x"] += restored_px[:, 0]
+        found.matches["y"] += restored_px[:, 1]
         effort = THOROUGH if grid is LOOSE else GLANCE
         fit = fit_nonrigid(
-            self._matrix, pose, found.points_m, found.matches, found.chi2, self._depth_m, displacement_m, effort
+            self._matrix,
+            pose,
+            found.points_m,
+            found.matches,
+            found.chi2,
+            self._depth_m,
+            forecast.displacement_m,
+            effort,
         )
         agreeing = fit.chi2 < ALIGNMENT.agreeing_chi2
         support = found.support(agreeing)
@@ -162,43 +177,52 @@ class Aligner:
         rows, points_m, matches = found.rows[agreeing], found.points_m[agreeing], found.matches.compress(agreeing)
         return Alignment(fit.camera_T_world, fit.covariance, rows, points_m, matches, support, fit.size_m, settled)
 
-    def change_of_shape(self, earlier: Alignment, pyramid: np.ndarray, camera_T_world: Pose) -> float | None:
+    def change_of_shape(self, earlier: Alignment, search: "Search", camera_T_world: Pose) -> float | None:
         """How a frame misfits the wall as an earlier frame saw it, as a share of how it misfits the map.
 
         That is near 0 for a wall that keeps a new shape, and 1 or more for one that moves. None if too few patches
         are seen in both frames.
         """
-        matches = match_all(pyramid, self._patches, earlier.rows, self._matrix, camera_T_world, LOOSE.radius)
+        shifts_px = search.forecast.shutter_shifts_px(camera_T_world, earlier.points_m)
+        matches = match_all(
+            search.pyramid, self._patches, earlier.rows, self._matrix, camera_T_world, LOOSE.radius, shifts_px
+        )
         found = matches["found"]
         if np.count_nonzero(found) < ALIGNMENT.min_agreeing:
             return None
-        mapped_m = earlier.points_m[found]
-        rays = pixel_rays(self._view, pixels_of(earlier.matches[found]))
-        seen_m = earlier.camera_T_world.inverse().apply(rays * earlier.camera_T_world.apply(mapped_m)[:, 2:])
+        mapped_m, moves_m = (each[found] for each in self.seen_wall(earlier))
         as_seen, as_mapped = (
             resect(self._matrix, camera_T_world, points_m, matches[found], LOOSE.slacks_px, self._strides).chi2
-            for points_m in (seen_m.astype(np.float32), mapped_m)
+            for points_m in (mapped_m + moves_m, mapped_m)
         )
         return float(np.median(as_seen) / np.median(as_mapped))
 
-    def _match(self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, nearby: np.ndarray) -> GridMatches:
+    def seen_wall(self, alignment: Alignment) -> SeenWall:
+        return SeenWall.of(self._view, alignment.camera_T_world, alignment.points_m, alignment.matches)
+
+    def _match(
+        self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, nearby: np.ndarray, forecast: Forecast
+    ) -> GridMatches:
         """The pose stays as it was unless enough patches are found."""
         rows = self._index.best(nearby, start, grid.cells_px)
-        tried = match_all(pyramid, self._patches, rows, self._matrix, start, grid.radius)
-        rows, matches = rows[tried["found"]], tried.compress(tried["found"])
         points_m = self._patches.points_m.take(rows, axis=0)
+        shifts_px = forecast.shifts_px(self._matrix, start, points_m)
+        tried = match_all(pyramid, self._patches, rows, self._matrix, start, grid.radius, shifts_px)
+        rows, points_m, matches, shifts_px = (
+            each.compress(tried["found"], 0) for each in (rows, points_m, tried, shifts_px)
+        )
         if len(matches) < ALIGNMENT.min_matches:
             pose, chi2 = start, np.full(len(matches), np.inf)
         else:
             pose, chi2 = resect(self._matrix, start, points_m, matches, grid.slacks_px, self._strides)
-        return GridMatches(pose, chi2, rows, points_m, matches, int(np.count_nonzero(tried["visible"])))
+        return GridMatches(pose, chi2, rows, points_m, matches, shifts_px, int(np.count_nonzero(tried["visible"])))
 
 
 class Search:
-    """All the alignments of one frame. The wall is known to move by `displacement_m` or more."""
+    """All the alignments of one frame."""
 
-    def __init__(self, aligner: Aligner, pyramid: np.ndarray, displacement_m: float = 0.0) -> None:
-        self._aligner, self.pyramid, self._displacement_m = aligner, pyramid, displacement_m
+    def __init__(self, aligner: Aligner, pyramid: np.ndarray, forecast: Forecast | None = None) -> None:
+        self._aligner, self.pyramid, self.forecast = aligner, pyramid, forecast or Forecast()
         self.passes_run = 0.0
 
     def align_from_afar(
@@ -219,7 +243,7 @@ class Search:
         self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
     ) -> Alignment | None:
         """None unless the frame bears the result out."""
-        if self._aligner.is_soft(self._displacement_m):
+        if self._aligner.is_soft(self.forecast.displacement_m):
             grids = (*grids[:-1], LOOSE)
         last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
         result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
@@ -234,4 +258,4 @@ class Search:
 
     def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
         self.passes_run += 1
-        return self._aligner.run(grids, self.pyramid, start, self._displacement_m)
+        return self._aligner.run(grids, self.pyramid, start, self.forecast)

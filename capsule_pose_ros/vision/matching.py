@@ -68,11 +68,20 @@ def pixels_of(matches: np.ndarray) -> np.ndarray:
 
 
 def match_all(
-    pyramid: np.ndarray, patches: Patches, rows: np.ndarray, view_matrix: np.ndarray, camera_T_world: Pose, radius: int
+    pyramid: np.ndarray,
+    patches: Patches,
+    rows: np.ndarray,
+    view_matrix: np.ndarray,
+    camera_T_world: Pose,
+    radius: int,
+    shifts_px: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A `MATCH` for each of `rows`, searched for within `radius` texels of where the pose puts it."""
-    matches = np.zeros(len(rows), MATCH)
-    _match_all(pyramid, patches, rows, view_matrix @ camera_T_world.matrix, radius, matches)
+    """A `MATCH` for each of `rows`, searched for within `radius` texels of where the pose puts it.
+
+    Each patch is expected `shifts_px` (n, 2) from there. That shift is taken out of its match.
+    """
+    matches, shifts_px = np.zeros(len(rows), MATCH), np.zeros((len(rows), 2)) if shifts_px is None else shifts_px
+    _match_all(pyramid, patches, rows, view_matrix @ camera_T_world.matrix, radius, shifts_px, matches)
     return matches
 
 
@@ -85,11 +94,22 @@ def new_scratch() -> Scratch:
 
 @kernel
 def _match_all(
-    pyramid: np.ndarray, patches: Patches, rows: np.ndarray, projection: np.ndarray, radius: int, matches: np.ndarray
+    pyramid: np.ndarray,
+    patches: Patches,
+    rows: np.ndarray,
+    projection: np.ndarray,
+    radius: int,
+    shifts_px: np.ndarray,
+    matches: np.ndarray,
 ) -> None:
-    scratch = new_scratch()
-    for i in range(len(rows)):
-        match(pyramid, patches, rows[i], projection, radius, scratch, matches[i])
+    scratch, shifted = new_scratch(), projection.copy()
+    for k in range(len(rows)):
+        for i in range(2):
+            for j in range(4):
+                shifted[i, j] = projection[i, j] + shifts_px[k, i] * projection[2, j]
+        if match(pyramid, patches, rows[k], shifted, radius, scratch, matches[k]):
+            matches[k]["x"] -= shifts_px[k, 0]
+            matches[k]["y"] -= shifts_px[k, 1]
 
 
 @kernel

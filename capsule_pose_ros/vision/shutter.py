@@ -7,6 +7,7 @@ during the whole readout: its rate of steps, times `CameraModel.readout_s`.
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
 
 TABLE_CELL_PX = 4
@@ -24,6 +25,13 @@ class RowTimes:
         """(n,), for pixels (n, 2) of the view."""
         cells = np.clip(pixels / TABLE_CELL_PX, 0, np.subtract(self.table.shape[::-1], 1)).astype(int)
         return self.table[cells[:, 1], cells[:, 0]]
+
+
+@kernel
+def cell_at(table: np.ndarray, x: float, y: float) -> tuple[int, int]:
+    """The column and row of a table of cells that are nearest to a pixel of the view."""
+    column, row = int(x / TABLE_CELL_PX), int(y / TABLE_CELL_PX)
+    return min(max(column, 0), table.shape[1] - 1), min(max(row, 0), table.shape[0] - 1)
 
 
 def flows_px(view: CameraModel, points_m: np.ndarray, steps: np.ndarray) -> np.ndarray:

@@ -69,9 +69,14 @@ class Rectifier:
         while min(camera.fx / view.fx, camera.fy / view.fy) >= 2:
             camera = camera.resized(camera.width // 2, camera.height // 2)
             self._sizes.append((camera.width, camera.height))
-        rays = pixel_rays(view, pixel_grid(view.width, view.height))
-        self.valid = sees(camera, rays)
-        self._map = np.where(self.valid[..., None], camera.project(rays), -8.0).astype(np.float32)
+        self._rays = pixel_rays(view, pixel_grid(view.width, view.height))
+        self.valid = sees(camera, self._rays)
+        self.use(camera)
+
+    def use(self, lens: CameraModel) -> None:
+        """Goes on with a corrected calibration of the same camera."""
+        self._map = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
+        self._map[~self.valid] = -8.0
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         for size in self._sizes:
