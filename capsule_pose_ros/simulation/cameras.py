@@ -12,6 +12,8 @@ from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.devices.products import PRODUCTS
+from capsule_pose_ros.simulation.conditions import IDEAL, Conditions
+from capsule_pose_ros.simulation.noise import Wander
 from capsule_pose_ros.vision.view import pixel_grid, unproject
 
 # Larger frames are drawn at this focal length and scaled up: tiny lenses resolve far less than their sensors.
@@ -24,6 +26,8 @@ USUAL_RADIANCE = 500.0
 EXPOSURE_CORRECTION = 0.88
 NOISE_LEVELS = 1.9
 NOISE_SHIFTS = 1 << 18
+# For each grey level of fixed pattern in the columns: the deviation of a pixel's own offset, and of its gain.
+PIXEL_OFFSET_LEVELS, PIXEL_GAIN = 0.7, 0.006
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,15 @@ def right_camera(left: CameraModel, baseline_m: float) -> RightCamera:
 
 
 class Sensor:
-    """Scenes are drawn at the size of `lens`. `rays` (h, w, 2) holds x/z and y/z for each of its pixels."""
+    """Scenes are drawn at the size of `lens`. `rays` (h, w, 2) holds x/z and y/z for each of its pixels.
 
-    def __init__(self, camera: CameraModel, round_border: bool = False) -> None:
+    Sensors with another `serial` have another fixed pattern, and drift in another way.
+    """
+
+    def __init__(
+        self, camera: CameraModel, round_border: bool = False, conditions: Conditions = IDEAL, serial: int = 0
+    ) -> None:
+        self._conditions = conditions
         self._size = camera.width, camera.height
         scale = min(1.0, MAX_FOCAL_PX / camera.fx)
         self.lens = camera.resized(round(camera.width * scale), round(camera.height * scale))
@@ -80,14 +90,35 @@ class Sensor:
         # Each frame takes its noise from another place in one bank, as drawing it anew would cost more than the scene.
         samples = camera.height * camera.width * 3 + NOISE_SHIFTS
         self._noise = np.random.default_rng(0).standard_normal(samples, np.float32)
+        rng = np.random.default_rng([serial, 7])
+        self._white = [Wander(rng, 0.02, 0.2) for _ in range(2)]
+        self._pattern = None
+        if conditions.fixed_pattern:
+            gains, offsets = conditions.fixed_pattern * rng.standard_normal((2, camera.height, camera.width))
+            offsets = PIXEL_OFFSET_LEVELS * offsets + conditions.fixed_pattern * rng.standard_normal(camera.width)
+            self._pattern = [
+                np.dstack([each] * 3).astype(np.float32) for each in (1 + PIXEL_GAIN * gains, offsets / 255)
+            ]
 
     def develop(self, radiance: np.ndarray, time_s: float, seed: int = 0) -> np.ndarray:
         """uint8 BGR from float32 (h, w, 3). `time_s` and `seed` pick the noise."""
         image = cv2.GaussianBlur(radiance * self._falloff, (5, 5), DEFOCUS_PX)
         brightness = max(sum(cv2.mean(image)) / 3 / self._lit_share / USUAL_RADIANCE, 0.05)
         gain = brightness**-EXPOSURE_CORRECTION
+        if self._conditions.white_drift:
+            blue, red = (np.exp(self._conditions.white_drift * drift(np.array([time_s]))[0]) for drift in self._white)
+            image = cv2.transform(image, np.diag([blue, 1.0, red]))
         # A gamma of 2, under which shot noise is the same at every level.
         image = cv2.resize(cv2.sqrt(image * np.float32(gain * TARGET_LEVEL / USUAL_RADIANCE)), self._size)
+        if self._pattern:
+            image = image * self._pattern[0] + self._pattern[1]
         shift = np.random.default_rng([seed, abs(round(time_s * 1e6))]).integers(NOISE_SHIFTS)
         noise = self._noise[shift:][: image.size].reshape(image.shape)
-        return cv2.addWeighted(image, 255, noise, NOISE_LEVELS * max(gain, 1.0) ** 0.35, 0, dtype=cv2.CV_8U)
+        image = cv2.addWeighted(image, 255, noise, NOISE_LEVELS * max(gain, 1.0) ** 0.35, 0, dtype=cv2.CV_8U)
+        return _through_mosaic(image) if self._conditions.bayer else image
+
+
+def _through_mosaic(image_bgr: np.ndarray) -> np.ndarray:
+    mosaic = image_bgr[..., 1].copy()
+    mosaic[::2, ::2], mosaic[1::2, 1::2] = image_bgr[::2, ::2, 2], image_bgr[1::2, 1::2, 0]
+    return cv2.cvtColor(mosaic, cv2.COLOR_BayerRGGB2BGR)

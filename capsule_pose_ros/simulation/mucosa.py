@@ -8,12 +8,11 @@ from capsule_pose_ros.simulation.noise import SolidNoise
 TEXELS = 1536
 # Mottling and ripples are smooth enough to be drawn this coarsely.
 COARSE_TEXELS = 512
-VESSEL_TREES = 230
 VESSEL_STEP_M = 0.0004
 SUBTEXEL_BITS = 4
 
 
-def paint_mucosa(wall_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def paint_mucosa(wall_m: np.ndarray, vessel_trees: int, rng: np.random.Generator) -> np.ndarray:
     """(TEXELS, TEXELS, 5) int8 over the wall's grid: blood, pallor, and the film's tilt along each world axis."""
     noise = SolidNoise(rng)
     points_m = _stretch(wall_m, COARSE_TEXELS)
@@ -30,7 +29,9 @@ def paint_mucosa(wall_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     pallor = layers({0.02: 16.0, 0.005: 14.0}, {0.0014: 15.0})
     showing = np.clip(0.6 + layers({0.03: 0.38, 0.007: 0.2}, {}), 0, 1)
     ripples = [layers({}, {0.0011: 26.0}) for _ in range(3)]
-    blood = _stretch(blood, TEXELS) + _stretch(showing, TEXELS) * _draw_vessels(wall_m, rng) * np.float32(0.4)
+    blood = _stretch(blood, TEXELS) + _stretch(showing, TEXELS) * _draw_vessels(wall_m, vessel_trees, rng) * np.float32(
+        0.4
+    )
     texture = np.empty((TEXELS, TEXELS, 5), np.int8)
     for index, channel in enumerate([blood, pallor, *ripples]):
         texture[..., index] = np.rint(np.clip(_stretch(channel, TEXELS), -127, 127))
@@ -46,15 +47,15 @@ def _stretch(grid: np.ndarray, size: int) -> np.ndarray:
     return cv2.warpAffine(grid.astype(np.float32), scale, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _draw_vessels(wall_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draw_vessels(wall_m: np.ndarray, trees: int, rng: np.random.Generator) -> np.ndarray:
     """Random walks that fork into ever thinner and fainter branches."""
     ring_m, meridian_m = (np.linalg.norm(np.diff(wall_m, axis=axis), axis=2).sum(axis=axis) for axis in (1, 0))
     rows = np.linspace(0, TEXELS - 1, len(ring_m))
     # Three turns side by side, folded together at the end, let vessels cross the seam.
     canvas = np.zeros((TEXELS, 3 * TEXELS), np.uint8)
     roots = zip(
-        rng.uniform(TEXELS, 2 * TEXELS, VESSEL_TREES),
-        rng.choice(rows, VESSEL_TREES, p=ring_m / ring_m.sum()),
+        rng.uniform(TEXELS, 2 * TEXELS, trees),
+        rng.choice(rows, trees, p=ring_m / ring_m.sum()),
         strict=True,
     )
     branches = [(x, y, rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.0)) for x, y in roots]

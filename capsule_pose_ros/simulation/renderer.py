@@ -1,193 +1,85 @@
-"""The stomach as a camera sees it from any pose. The kernels draw it for a pinhole with a lamp beside it."""
+"""The stomach as a camera sees it from any pose."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.simulation.cameras import Sensor
-from capsule_pose_ros.simulation.stomach import Stomach
+from capsule_pose_ros.simulation.conditions import IDEAL, Conditions
+from capsule_pose_ros.simulation.dirt import Fluid, Smears
+from capsule_pose_ros.simulation.kernels import Material, expose, rasterize, shade
+from capsule_pose_ros.simulation.stomach import Stomach, inward_normals
 
-NEAR_M = 0.0005
-# Linear blue, green and red: the wall's reflectance, and the share of it that one unit of each pigment changes.
-MUCOSA_BGR = (0.235, 0.265, 0.70)
-BLOOD_BGR = (0.0095, 0.0112, 0.0032)
-PALLOR = 0.0020
-RIPPLE = 0.0030
-# The film mirrors the lamp where its normal is within about 12 degrees of the line of sight.
-GLINT_COSINE = 0.976
-GLINT_STRENGTH = 1.25
+
+@dataclass(frozen=True)
+class Eye:
+    """One camera of a capsule. `seed` picks the capsule's dirt, and with `number` this camera's own faults."""
+
+    conditions: Conditions = IDEAL
+    seed: int = 0
+    exposure_s: float = 0.02
+    # The middle of the lamps, in this camera's frame.
+    lamps_m: tuple[float, ...] = (0.0, 0.0, 0.0)
+    number: int = 0
+
+
+def covering_pinhole(lens: CameraModel, rays: np.ndarray, margin_px: int) -> tuple[np.ndarray, tuple[int, ...]]:
+    """fx, fy, cx and cy of a pinhole view that holds every ray (h, w, 2) of the lens, and the shape of its images."""
+    focal_px, slopes = np.array([lens.fx, lens.fy]), np.concatenate([rays[0], rays[-1], rays[:, 0], rays[:, -1]])
+    low, high = slopes.min(axis=0) * focal_px - margin_px, slopes.max(axis=0) * focal_px + margin_px
+    return np.concatenate([focal_px, -low]), (*np.ceil(high - low).astype(int)[::-1], 3)
 
 
 class Renderer:
-    def __init__(self, stomach: Stomach, camera: CameraModel, round_border: bool = False) -> None:
-        self.stomach, self.camera = stomach, camera
-        self._sensor = sensor = Sensor(camera, round_border)
-        # The wall is drawn in a pinhole view that holds every ray of the lens.
-        focal_px = np.array([sensor.lens.fx, sensor.lens.fy])
-        low, high = sensor.rays.min(axis=(0, 1)) * focal_px - 2, sensor.rays.max(axis=(0, 1)) * focal_px + 2
-        self._pinhole = np.concatenate([focal_px, -low])
-        self._shape = (*np.ceil(high - low).astype(int)[::-1], 3)
+    def __init__(
+        self, stomach: Stomach, camera: CameraModel, round_border: bool = False, eye: Eye | None = None
+    ) -> None:
+        self.stomach, self.camera, self._eye = stomach, camera, (eye := eye or Eye())
+        conditions, serial = eye.conditions, 2 * eye.seed + eye.number
+        self._sensor = sensor = Sensor(camera, round_border, conditions, serial)
+        self._pinhole, self._shape = covering_pinhole(sensor.lens, sensor.rays, 2)
+        sides = [-1.0, 1.0] if conditions.lamp_offset_m else [0.0]
+        self._lamps_m = eye.lamps_m + np.outer(sides, (conditions.lamp_offset_m, 0.0, 0.0))
+        is_dirty = conditions.turbidity_per_m or conditions.specks or conditions.bubbles
+        self._fluid = Fluid(stomach, conditions, eye.seed) if is_dirty else None
+        self._smears = conditions.smears and Smears(sensor.lens.width, sensor.lens.height, conditions.smears, serial)
         self._normals = stomach.normals.astype(np.float32)
         self._soft = cv2.GaussianBlur(stomach.texture[..., 0].astype(np.int16), (0, 0), 2.5).astype(np.int8)[..., None]
         self._texel_m = stomach.length_m / len(stomach.texture)
 
     def render(self, world_T_camera: Pose, time_s: float = 0.0, sweep: Pose | None = None, seed: int = 0) -> np.ndarray:
-        """A uint8 BGR image. `time_s` moves a deforming wall and, with `seed`, picks the noise.
+        """A uint8 BGR image. `time_s` moves the wall and the dirt and, with `seed`, picks the noise.
 
-        `sweep` blurs it: the camera's pose at the end of the exposure, in its frame at the start.
+        `sweep` blurs it, and skews it under a rolling shutter: the camera's pose at the end of the exposure, in its
+        frame at the start.
         """
         rotation = np.array(world_T_camera.rotation, float, order="C")
-        stomach, pinhole, lens = self.stomach, self._pinhole, self._sensor.lens
+        stomach, anatomy, eye, pinhole = self.stomach, self.stomach.anatomy, self._eye, self._pinhole
         hits, radiance = np.empty((2, *self._shape), np.float32)
-        exposed = np.empty((lens.height, lens.width, 3), np.float32)
-        rasterize(stomach.wall_at_m(time_s), rotation, np.array(world_T_camera.position_m, float), pinhole, hits)
-        textures = stomach.texture, self._soft, self._texel_m, float(stomach.anatomy.contrast)
-        shade(hits, rotation, pinhole, self._normals, *textures, radiance)
+        wall_m = stomach.wall_at_m(time_s)
+        rasterize(wall_m, rotation, np.array(world_T_camera.position_m, float), pinhole, hits)
+        # The other motions are too gentle to change the shading.
+        normals = inward_normals(wall_m.astype(np.float32)) if anatomy.peristalsis else self._normals
+        material = Material(self._texel_m, float(anatomy.contrast), float(anatomy.gloss), np.array(anatomy.mucosa_bgr))
+        shade(
+            hits,
+            rotation,
+            pinhole,
+            self._lamps_m @ rotation.T,
+            normals,
+            stomach.texture,
+            self._soft,
+            material,
+            radiance,
+        )
+        if self._fluid:
+            self._fluid.draw(wall_m, world_T_camera, time_s, pinhole, hits, radiance)
+        exposed = np.empty((*self._sensor.rays.shape[:2], 3), np.float32)
         twist = np.zeros(6) if sweep is None else np.concatenate([sweep.position_m, sweep.rotvec_rad])
-        expose(radiance, hits, pinhole, self._sensor.rays, twist, exposed)
-        return self._sensor.develop(exposed, time_s, seed)
-
-
-@kernel
-def rasterize(
-    wall_m: np.ndarray, rotation: np.ndarray, position_m: np.ndarray, pinhole: np.ndarray, hits: np.ndarray
-) -> None:
-    """Fills `hits` (h, w, 3) with inverse depth (0 for no wall) and the wall's fractional ring and spoke."""
-    fx, fy, cx, cy = pinhole
-    height, width = hits.shape[:2]
-    rings, spokes = wall_m.shape[:2]
-    screen = np.empty((rings, spokes, 3), np.float32)
-    outside = np.empty((rings, spokes), np.uint8)
-    for i in range(rings):
-        for j in range(spokes):
-            x, y, z = wall_m[i, j, 0] - position_m[0], wall_m[i, j, 1] - position_m[1], wall_m[i, j, 2] - position_m[2]
-            depth = x * rotation[0, 2] + y * rotation[1, 2] + z * rotation[2, 2]
-            w = 1 / max(depth, NEAR_M)
-            u = (x * rotation[0, 0] + y * rotation[1, 0] + z * rotation[2, 0]) * w * fx + cx
-            v = (x * rotation[0, 1] + y * rotation[1, 1] + z * rotation[2, 1]) * w * fy + cy
-            screen[i, j, 0], screen[i, j, 1], screen[i, j, 2] = u, v, w
-            outside[i, j] = (u < 0) + 2 * (u > width) + 4 * (v < 0) + 8 * (v > height) + 16 * (depth < NEAR_M)
-    hits.fill(0)
-    for i in range(rings - 1):
-        for j in range(spokes - 1):
-            a, b, c, d = outside[i, j], outside[i + 1, j], outside[i, j + 1], outside[i + 1, j + 1]
-            if a & b & c & d or (a | b | c | d) & 16:
-                continue
-            # A cell's two triangles have their right angles at opposite corners.
-            for corner in range(2):
-                i0, j0, step = i + corner, j + corner, 1 - 2 * corner
-                u0, v0, w0 = screen[i0, j0, 0], screen[i0, j0, 1], screen[i0, j0, 2]
-                u1, v1, w1 = screen[i0 + step, j0, 0], screen[i0 + step, j0, 1], screen[i0 + step, j0, 2]
-                u2, v2, w2 = screen[i0, j0 + step, 0], screen[i0, j0 + step, 1], screen[i0, j0 + step, 2]
-                area = (u1 - u0) * (v2 - v0) - (u2 - u0) * (v1 - v0)
-                if area >= 0:
-                    continue
-                left, right = max(int(np.ceil(min(u0, u1, u2))), 0), min(int(max(u0, u1, u2)) + 1, width)
-                for row in range(max(int(np.ceil(min(v0, v1, v2))), 0), min(int(max(v0, v1, v2)) + 1, height)):
-                    for column in range(left, right):
-                        s = ((column - u0) * (v2 - v0) - (row - v0) * (u2 - u0)) / area
-                        t = ((row - v0) * (u1 - u0) - (column - u0) * (v1 - v0)) / area
-                        if min(s, t, 1 - s - t) < -1e-5:
-                            continue
-                        w = w0 + s * (w1 - w0) + t * (w2 - w0)
-                        if w > hits[row, column, 0]:
-                            hits[row, column, 0] = w
-                            hits[row, column, 1] = i0 + step * s * w1 / w
-                            hits[row, column, 2] = j0 + step * t * w2 / w
-
-
-@kernel
-def _sample(grid: np.ndarray, row: float, column: float, channel: int) -> Any:
-    """Bilinear; the caller keeps `row` and `column` short of the last ones."""
-    i, j = np.uint32(row), np.uint32(column)
-    below, beside = np.uint32(i + 1), np.uint32(j + 1)
-    s, t = np.float32(row - i), np.float32(column - j)
-    a, b = np.float32(grid[i, j, channel]), np.float32(grid[i, beside, channel])
-    c, d = np.float32(grid[below, j, channel]), np.float32(grid[below, beside, channel])
-    top = a + t * (b - a)
-    return top + s * (c + t * (d - c) - top)
-
-
-@kernel
-def shade(
-    hits: np.ndarray,
-    rotation: np.ndarray,
-    pinhole: np.ndarray,
-    normals: np.ndarray,
-    sharp: np.ndarray,
-    soft: np.ndarray,
-    texel_m: float,
-    contrast: float,
-    radiance: np.ndarray,
-) -> None:
-    """Fills `radiance` (h, w, 3). Against aliasing, `soft` takes over where a pixel spans several texels."""
-    fx, fy, cx, cy = pinhole
-    rings, spokes = normals.shape[0] - 1, normals.shape[1] - 1
-    for row in range(hits.shape[0]):
-        for column in range(hits.shape[1]):
-            if hits[row, column, 0] == 0:
-                radiance[row, column, :] = 0
-                continue
-            ring = min(max(hits[row, column, 1], 0), rings - 1e-3)
-            spoke = min(max(hits[row, column, 2], 0), spokes - 1e-3)
-            x, y = (column - cx) / fx, (row - cy) / fy
-            axial = 1 / np.sqrt(x * x + y * y + 1)
-            nearness = hits[row, column, 0] * axial
-            ex = -(rotation[0, 0] * x + rotation[0, 1] * y + rotation[0, 2]) * axial
-            ey = -(rotation[1, 0] * x + rotation[1, 1] * y + rotation[1, 2]) * axial
-            ez = -(rotation[2, 0] * x + rotation[2, 1] * y + rotation[2, 2]) * axial
-            nx, ny, nz = (
-                _sample(normals, ring, spoke, 0),
-                _sample(normals, ring, spoke, 1),
-                _sample(normals, ring, spoke, 2),
-            )
-            facing = max(nx * ex + ny * ey + nz * ez, 0.0)
-
-            v, u = ring * ((len(sharp) - 1) / rings), spoke * ((len(sharp) - 1) / spokes)
-            blood, pallor = _sample(sharp, v, u, 0), _sample(sharp, v, u, 1)
-            texels = axial * axial / (nearness * fx * texel_m * (0.3 + 0.7 * facing))
-            if texels > 2:
-                blood += min((texels - 2) / 4, 1.0) * (_sample(soft, v, u, 0) - blood)
-            glint = 0.0
-            if facing > 0.85:
-                nx += RIPPLE * _sample(sharp, v, u, 2)
-                ny += RIPPLE * _sample(sharp, v, u, 3)
-                nz += RIPPLE * _sample(sharp, v, u, 4)
-                mirror = (nx * ex + ny * ey + nz * ez) / np.sqrt(nx * nx + ny * ny + nz * nz)
-                glint = GLINT_STRENGTH * max((mirror - GLINT_COSINE) / (1 - GLINT_COSINE), 0.0) ** 3
-            # Tissue scatters light under its surface and across the cavity, which softens both shading and fall-off.
-            lamp = nearness * nearness * (0.35 + 0.65 * axial * axial) + 60.0
-            diffuse = (0.3 + 0.7 * facing) * (1 + contrast * PALLOR * pallor)
-            for channel in range(3):
-                reflectance = MUCOSA_BGR[channel] / (1 + contrast * BLOOD_BGR[channel] * blood)
-                radiance[row, column, channel] = lamp * (diffuse * reflectance + glint)
-
-
-@kernel
-def expose(
-    radiance: np.ndarray, hits: np.ndarray, pinhole: np.ndarray, rays: np.ndarray, sweep: np.ndarray, image: np.ndarray
-) -> None:
-    """Gathers `image` along the lens's `rays` (h, w, 2) while the camera moves by `sweep` (shift, then turn)."""
-    fx, fy, cx, cy = pinhole
-    last_row, last_column = radiance.shape[0] - 1.001, radiance.shape[1] - 1.001
-    tx, ty, tz, rx, ry, rz = sweep
-    for row in range(rays.shape[0]):
-        for column in range(rays.shape[1]):
-            x, y = rays[row, column, 0], rays[row, column, 1]
-            u, v = x * fx + cx, y * fy + cy
-            w = hits[int(v), int(u), 0]
-            du = fx * (w * (x * tz - tx) + x * y * rx - (1 + x * x) * ry + y * rz)
-            dv = fy * (w * (y * tz - ty) + (1 + y * y) * rx - x * y * ry - x * rz)
-            taps = min(int(max(abs(du), abs(dv)) / 1.5) + 1, 12)
-            blue = green = red = 0.0
-            for tap in range(taps):
-                share = (tap + 0.5) / taps - 0.5
-                at_v, at_u = min(max(v + share * dv, 0), last_row), min(max(u + share * du, 0), last_column)
-                blue += _sample(radiance, at_v, at_u, 0)
-                green += _sample(radiance, at_v, at_u, 1)
-                red += _sample(radiance, at_v, at_u, 2)
-            image[row, column, 0], image[row, column, 1], image[row, column, 2] = blue / taps, green / taps, red / taps
+        expose(radiance, hits, pinhole, self._sensor.rays, twist, eye.conditions.readout_s / eye.exposure_s, exposed)
+        return self._sensor.develop(
+            self._smears(exposed) if self._smears else exposed, time_s, seed + (eye.number << 32)
+        )

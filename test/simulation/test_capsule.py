@@ -6,7 +6,7 @@ from capsule_pose_ros.core.metrics import pose_errors
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.simulation.cameras import CAMERAS
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
-from capsule_pose_ros.simulation.motion import MOTIONS, CapsulePath
+from capsule_pose_ros.simulation.motion import CapsulePath
 from capsule_pose_ros.simulation.renderer import Renderer
 from capsule_pose_ros.simulation.stomach import Anatomy, Stomach
 
@@ -41,7 +41,7 @@ def test_a_spot_on_the_wall_appears_where_the_calibration_and_pose_say(name):
     assert np.linalg.norm(found_px - camera.project(pose.inverse().apply(spot_m))) < 0.002 * camera.fx
 
 
-@pytest.mark.parametrize("motion", MOTIONS)
+@pytest.mark.parametrize("motion", ["steered", "tumbling"])
 @pytest.mark.parametrize("anatomy", [Anatomy(), Anatomy(3, 0.7), Anatomy(8, 1.5)])
 def test_paths_cover_the_stomach_smoothly_and_keep_off_the_wall(motion, anatomy):
     stomach = Stomach(anatomy)
