@@ -11,9 +11,9 @@ from capsule_pose_ros.core.errors import InputError
 if TYPE_CHECKING:
     from capsule_pose_ros.formats.model import Model
 
-DEFAULT_MINUTES = 12.0
+POSENET_MINUTES = 12.0
 # The room on disk for a model and its checkpoint. A posenet's checkpoint is there twice while it is replaced.
-MAP_BYTES, KEYFRAME_BYTES, POSENET_BYTES = 20_000_000, 60_000, 500_000_000
+MAP_BYTES, KEYFRAME_BYTES, POSENET_BYTES = 30_000_000, 60_000, 500_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the model folder to create")
     parser.add_argument("--method", choices=("map", "posenet"), default="map", help="default: %(default)s")
     parser.add_argument(
-        "--minutes", type=positive, default=DEFAULT_MINUTES, metavar="M", help="the time budget (default: %(default)g)"
+        "--minutes",
+        type=positive,
+        metavar="M",
+        help="about how long on two cores (default: 2; for posenet, 12)",
     )
     parser.add_argument(
         "--stage",
-        choices=("mapping", "recognizer", "validation"),
+        choices=("mapping", "validation"),
         help="run this stage of a map model alone, and keep MODEL.checkpoint (default: all that are not done yet)",
     )
 
@@ -49,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model: Model | None
     if arguments.method == "posenet":
-        write_model(out, model := train_posenet(runs, minutes, kept))
+        write_model(out, model := train_posenet(runs, minutes or POSENET_MINUTES, kept))
         kept.unlink(missing_ok=True)
     elif not stage:
         write_model(out, model := train_map(runs, minutes, checkpoint := Checkpoint(kept, runs)))

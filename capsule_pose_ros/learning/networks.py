@@ -32,8 +32,8 @@ def _cpu_has_bfloat16() -> bool:
     return not {"avx512_bf16", "amx_bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
-def to_onnx(module: torch.nn.Module, example: torch.Tensor) -> bytes:
-    """The plain float32 graph for inputs shaped like `example`, with one input named `image`."""
+def to_onnx(module: torch.nn.Module, example: torch.Tensor, any_count: bool = False) -> bytes:
+    """The plain float32 graph for inputs shaped like `example`, or `any_count` of them, named `image`."""
     module = copy.deepcopy(module).to("cpu", torch.float32).eval()
     buffer = io.BytesIO()
     # The tracing exporter takes under a second, and writes no source paths into the file, as its successor does.
@@ -44,6 +44,7 @@ def to_onnx(module: torch.nn.Module, example: torch.Tensor) -> bytes:
             (example.cpu().float(),),
             buffer,  # type: ignore[arg-type]
             input_names=["image"],
+            dynamic_axes={"image": {0: "count"}} if any_count else None,
             opset_version=17,
             dynamo=False,
         )

@@ -7,7 +7,6 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.formats.model import check_network
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.localization.lens_latch import LensLatch
 from capsule_pose_ros.localization.wall_latch import WallLatch
@@ -22,7 +21,7 @@ from capsule_pose_ros.tracking.alignment import (
     Search,
 )
 from capsule_pose_ros.tracking.forecast import Forecast
-from capsule_pose_ros.tracking.recognition import Recognizer, input_view
+from capsule_pose_ros.tracking.recognition import ATTEMPTS, Recognizer
 from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
@@ -33,9 +32,7 @@ from capsule_pose_ros.vision.view import Rectifier, working_view
 class SolverSettings:
     # A cross-check costs as much as a frame, so only one frame in so many has one.
     cross_check_frames: int = 20
-    # The network sees the frame at each of these turns until it finds a place.
-    rolls_rad: tuple[float, ...] = (0.0, np.pi / 2, np.pi)
-    # After so many passes of alignment, no further turn is tried.
+    # After so many passes of alignment, recognition gets no further attempt.
     turning_passes: float = 1.5
     # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
     same_place: float = 0.2
@@ -69,14 +66,13 @@ class MapSolver:
         view: CameraModel | None = None,
     ) -> None:
         self._settings = settings = model.settings
-        check_network(model, input_view(working_view(model.card.camera)))
         load_kernels()
         self._label_covariance = np.diag(np.repeat([settings.label_sigma_m, settings.label_sigma_rad], 3) ** 2)
         self._labels = LabelCorrection(LabelField(*(getattr(model.arrays, name) for name in LabelField._fields)))
         self.view = view = view or working_view(camera)
         self.rectify = Rectifier(camera, view)
         self.aligner = Aligner(Map.from_arrays(model.arrays).patches, view, settings.depth_m)
-        self.recognizer = Recognizer(model.network_onnx, working_view(model.card.camera), view)
+        self.recognizer = Recognizer(model, view)
         self.sweep = Sweep(camera, view)
         self.lens = LensLatch(camera, view, self.aligner, single_frame)
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
@@ -173,12 +169,10 @@ class MapSolver:
         return tracked
 
     def _relocalize(self, search: Search) -> Alignment | Reason:
-        """While frame after frame is lost, each tries one turn only, and the next one another."""
-        for roll_rad in (
-            [SOLVER.rolls_rad[self._lost_frames % len(SOLVER.rolls_rad)]] if self._lost_frames > 1 else SOLVER.rolls_rad
-        ):
+        """While frame after frame is lost, each gets one attempt only, and the next one another."""
+        for attempt in [self._lost_frames % len(ATTEMPTS)] if self._lost_frames > 1 else ATTEMPTS:
             found: Alignment | None = None
-            for start in self.recognizer.recognize(search.pyramid, roll_rad):
+            for start in self.recognizer.recognize(search.pyramid, attempt):
                 other = self._align_elsewhere(search, start, found)
                 if found and other:
                     return self._better_place(found, other)

@@ -10,10 +10,12 @@ from numba.core.event import Event, Listener, install_listener
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
 from capsule_pose_ros.tracking.forecast import Forecast
 from capsule_pose_ros.tracking.lens import LensProbe
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
+from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.picture import Picture
@@ -56,6 +58,7 @@ def _call_kernels() -> None:
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
+    Places.empty().search(VIEW, pyramid, Map.empty())
     fit_nonrigid(VIEW.matrix, Pose.identity(), points_m, matches, np.zeros(6), 1.0, 0.0, GLANCE)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 FATAL_ONLY = 4
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def open_network(network_onnx: bytes, threads: int, /) -> Any:
-    """An onnxruntime session. The last one is kept, so that a model's check and its solver share it.
+    """An onnxruntime session. The last two are kept, so that a model's check and its solver share it.
 
     Its threads sleep between frames; by default they would spin on a core each. It raises errors and prints none.
     """

@@ -1,104 +1,36 @@
-"""A rough pose from one frame alone: the network names the wall point in each cell, and PnP does the rest."""
+"""Rough poses for one frame alone, from whatever a model has to recognize a place with."""
 
-from typing import NamedTuple
-
-import cv2
 import numpy as np
-import poselib
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.runtime.network import open_network
-from capsule_pose_ros.vision.pyramid import MASKED, pyramid_level
-from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
+from capsule_pose_ros.formats.model import check_regions
+from capsule_pose_ros.formats.model_parts import MapModel
+from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.tracking.places import PLACES, Places
+from capsule_pose_ros.tracking.regions import RegionRecognizer, input_view
+from capsule_pose_ros.vision.view import working_view
 
-INPUT_SCALE = 0.4
-CELL_PX = 16
-# The network's value for each byte of a pyramid.
-PYRAMID_VALUES = np.array(
-    [0 if byte == -MASKED else np.uint8(byte).view(np.int8) / 40 for byte in range(256)], np.float32
-)
-INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
-
-
-class RecognitionSettings(NamedTuple):
-    """Which of the network's answers make a pose. They may be lax, since the alignment checks each pose."""
-
-    # Cells with less are mostly wrong, and would only slow RANSAC.
-    min_confidence: float = 0.15
-    # Any three cells give a pose, so as many again must agree with it.
-    min_cells: int = 6
-    # A second place is a rival when it explains this share of as many cells as the first.
-    rival_share: float = 0.4
-    # The network names a region's centre, which may lie most of a cell from the cell's own ray.
-    max_cell_error_rad: float = 0.12
-
-
-RECOGNITION = RecognitionSettings()
-RANSAC = {
-    "max_iterations": 100,
-    "min_iterations": 15,
-    "success_prob": 0.99,
-    "max_reproj_error": RECOGNITION.max_cell_error_rad,
-}
-REFINEMENT = {"max_iterations": 10, "loss_scale": RECOGNITION.max_cell_error_rad / 2}
-
-
-def input_view(view: CameraModel) -> CameraModel:
-    """What the network sees of a model's working view: centred, and a whole number of cells."""
-    width, height = (CELL_PX * max(round(side * INPUT_SCALE / CELL_PX), 3) for side in (view.width, view.height))
-    focal_px = view.fx * INPUT_SCALE
-    return CameraModel(width, height, focal_px, focal_px, (width - 1) / 2, (height - 1) / 2)
-
-
-def network_input(pyramid: np.ndarray, view_H_input: np.ndarray, size: tuple[int, int], level: int = 1) -> np.ndarray:
-    """(2, height, width), of about unit deviation: that `level` of the pyramid, and the next.
-
-    It leaves out colour and shading: they belong to the viewpoint, and a network that sees them learns the frames by
-    heart in place of the wall.
-    """
-    channels = np.empty((2, size[1], size[0]), np.float32)
-    for n, channel in enumerate(channels, level):
-        source = cv2.LUT(pyramid_level(pyramid, n).view(np.uint8), PYRAMID_VALUES)
-        cv2.warpPerspective(source, view_H_input * [[1], [1], [2**n]], size, channel, INVERSE_WARP)
-    return channels
+ATTEMPTS = range(len(PLACES.attempts))
 
 
 class Recognizer:
-    """For the pyramids of frames in `view`, with a network that was trained on `trained_view`."""
+    """For the pyramids of frames in `view`."""
 
-    def __init__(self, network_onnx: bytes, trained_view: CameraModel, view: CameraModel) -> None:
-        self._session = open_network(network_onnx, 1)
-        self._input = seen = input_view(trained_view)
-        self._view = view
-        cells = seen.resized(seen.width // CELL_PX, seen.height // CELL_PX)
-        self._cell_rays = np.tile(pixel_rays(cells, pixel_grid(cells.width, cells.height)).reshape(-1, 3), (2, 1))
+    def __init__(self, model: MapModel, view: CameraModel) -> None:
+        self._view, self._regions = view, None
+        if model.regions_onnx:
+            trained_view = working_view(model.card.camera)
+            check_regions(model, input_view(trained_view))
+            self._regions = RegionRecognizer(model.regions_onnx, trained_view, view)
+        self.use(Places.of(model), Map.from_arrays(model.arrays))
 
-    def recognize(self, pyramid: np.ndarray, roll_rad: float = 0.0) -> list[Pose]:
-        """The likeliest camera_T_world, then a look-alike's if there is one.
+    def use(self, places: Places, landmarks: Map) -> None:
+        """From now on, recognizes the places of that map."""
+        self._places, self._landmarks = places, landmarks
 
-        Another `roll_rad` shows the network the frame turned, for a second opinion.
-        """
-        seen, view = self._input, self._view
-        turn = cv2.Rodrigues(np.array([0.0, 0.0, roll_rad]))[0]
-        image = network_input(pyramid, view.matrix @ turn @ np.linalg.inv(seen.matrix), (seen.width, seen.height))
-        points_m, confidences = self._session.run(None, {"image": image[None]})
-        points_m, slopes = points_m.reshape(-1, 3).astype(float), (self._cell_rays @ turn.T)[:, :2]
-        pixels = slopes * view.fx + (view.cx, view.cy)
-        inside = ((pixels > 0) & (pixels < (view.width, view.height))).all(axis=1)
-        rows, needed = (
-            np.flatnonzero(inside & (confidences.ravel() > RECOGNITION.min_confidence)),
-            RECOGNITION.min_cells,
-        )
-        poses: list[Pose] = []
-        while len(poses) < 2 and len(rows) >= needed:
-            pose, report = poselib.estimate_absolute_pose(slopes[rows], points_m[rows], UNIT_CAMERA, RANSAC, REFINEMENT)
-            if report["num_inliers"] < needed or not np.isfinite(pose.Rt).all():
-                break
-            poses.append(Pose.from_matrix(pose.Rt))
-            rows, needed = (
-                rows[~np.array(report["inliers"])],
-                max(RECOGNITION.min_cells, int(RECOGNITION.rival_share * report["num_inliers"])),
-            )
-        return poses
+    def recognize(self, pyramid: np.ndarray, attempt: int = 0) -> list[Pose]:
+        """Values of camera_T_world, the likeliest first. Each of the `ATTEMPTS` looks at the frame in another way."""
+        places = self._places.recognize(self._view, pyramid, self._landmarks, attempt)
+        named = self._regions.recognize(pyramid, attempt * np.pi / 2) if self._regions else []
+        return [place.camera_T_world for place in places] + named

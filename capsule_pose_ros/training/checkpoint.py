@@ -1,4 +1,4 @@
-"""The folder in which `train` keeps the result of each finished stage."""
+"""The folder in which `train` keeps a finished map."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import together
 from capsule_pose_ros.formats.run import Run
-from capsule_pose_ros.formats.schema import Array, checked, read_arrays, refusing, require, write_arrays
+from capsule_pose_ros.formats.schema import Array, checked, read_arrays, refusing, write_arrays
 from capsule_pose_ros.learning.frames import posed_frames
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
 from capsule_pose_ros.runtime.resources import package_version
@@ -21,18 +21,6 @@ from capsule_pose_ros.training.map_building import Mapped
 from capsule_pose_ros.training.recovery import Recovery
 
 REMEDY = "Remove the checkpoint to start afresh."
-
-
-@dataclass(frozen=True)
-class TrainedRecognizer:
-    """`minutes` is the budget of the whole training that it was made for."""
-
-    network_onnx: bytes
-    device: str
-    images_seen: int
-    final_loss: float
-    seconds: float
-    minutes: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +55,8 @@ class Checkpoint:
 
     def __init__(self, folder: Path, runs: Sequence[Run]) -> None:
         self.folder, self._runs = folder, runs
-        self._paths = [folder / name for name in ("frames.npz", "reconstruction.npz", "recognizer.npz", "poses.npz")]
-        self._frames_path, self._reconstruction_path, self._recognizer_path, self._poses_path = self._paths
+        self._paths = [folder / name for name in ("frames.npz", "reconstruction.npz", "poses.npz")]
+        self._frames_path, self._reconstruction_path, self._poses_path = self._paths
 
     def read_map(self) -> Mapped | None:
         if not self._frames_path.exists():
@@ -94,12 +82,11 @@ class Checkpoint:
         return [poses.select(stored.run_numbers == number) for number in range(len(self._runs))], recovery
 
     def write_map(self, mapped: Mapped) -> None:
-        """Also removes the recognizer of an earlier map."""
         frames = mapped.frames
         digests = self._runs_digest(), self._images_digest(frames.run_numbers, frames.frame_numbers)
         columns = np.array(frames.delays_ns), frames.run_numbers, frames.frame_numbers, frames.stretches, mapped.roles
         stored = _Frames(*digests, *columns, np.array(mapped.limit), np.array(mapped.seconds))
-        with together(self._paths, overwrite=True) as (frames_draft, reconstruction_draft, _, poses_draft):
+        with together(self._paths, overwrite=True) as (frames_draft, reconstruction_draft, poses_draft):
             write_arrays(frames_draft, vars(stored))
             write_reconstruction(reconstruction_draft, mapped.reconstruction)
             if recovery := mapped.recovery:
@@ -110,19 +97,6 @@ class Checkpoint:
                 write_arrays(
                     poses_draft, vars(_Recovered(numbers, stamps_ns, positions_m, quats_xyzw, recovery.sigmas, name))
                 )
-
-    def read_recognizer(self) -> TrainedRecognizer | None:
-        if not self._recognizer_path.exists():
-            return None
-        with refusing(self._recognizer_path, REMEDY):
-            arrays = read_arrays(self._recognizer_path)
-            require("network_onnx" in arrays, "it lacks the network")
-            network = {"network_onnx": arrays.pop("network_onnx").tobytes()}
-            return checked(TrainedRecognizer, {name: value.item() for name, value in arrays.items()} | network)
-
-    def write_recognizer(self, recognizer: TrainedRecognizer) -> None:
-        network = {"network_onnx": np.frombuffer(recognizer.network_onnx, np.uint8)}
-        write_arrays(self._recognizer_path, vars(recognizer) | network, overwrite=True)
 
     def remove(self) -> None:
         """Any other file in the folder stays."""

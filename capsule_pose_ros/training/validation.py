@@ -4,32 +4,52 @@ Calibration frames set them. Test frames then judge the very model that is saved
 """
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Tolerances, error_bounds
 from capsule_pose_ros.core.metrics import error_vectors, lengths
+from capsule_pose_ros.core.sampling import farthest_rows
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.prediction import predict
-from capsule_pose_ros.formats.model_parts import MIN_VARIANCE_SCALE, MapArrays, MapModel, MapSettings, ModelCard
+from capsule_pose_ros.formats.model_parts import MIN_VARIANCE_SCALE, MapModel, MapSettings
 from capsule_pose_ros.learning.frames import PosedFrames
 from capsule_pose_ros.learning.holdout import Role, covered_share, covering_scale
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.map.label_field import LabelField
+from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.mapping.label_fit import fit_label_field
+from capsule_pose_ros.mapping.map_model import MODEL, map_model, scene_tolerances
 from capsule_pose_ros.runtime.progress import progress, say
-from capsule_pose_ros.training.checkpoint import TrainedRecognizer
+from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.training.map_building import Mapped
-from capsule_pose_ros.training.recognizer_settings import VALIDATION
 from capsule_pose_ros.training.recovery import Recovery
+from capsule_pose_ros.training.selection import load_pyramids
+from capsule_pose_ros.wall.colours import landmark_colours
 
 
-def validated_model(mapped: Mapped, recognizer: TrainedRecognizer) -> MapModel:
+@dataclass(frozen=True)
+class ValidationSettings:
+    # Further keyframes would mostly repeat the features of these, and their colours.
+    indexed_keyframes: int = 700
+    coloured_keyframes: int = 300
+    # Held-back stretches adjoin the keyframes, so a new path is a little harder: aim above 95%.
+    covered_share: float = 0.965
+    # Fewer poses say nothing of their spread.
+    min_poses: int = 10
+    # A controller cannot steer by a model that is lost most of the time.
+    min_localized_share: float = 0.5
+
+
+VALIDATION = ValidationSettings()
+
+
+def validated_model(mapped: Mapped, minutes: float | None) -> MapModel:
     start_s, calibration, test = time.monotonic(), mapped.frames_for(Role.CALIBRATION), mapped.frames_for(Role.TEST)
     say(f"Setting the covariance by {len(calibration)} held-back frames, and testing on {len(test)} others.")
-    model = _calibrated(_assembled(mapped, recognizer.network_onnx), calibration, mapped.recovery)
+    model = _calibrated(_assembled(mapped), calibration, mapped.recovery)
     tracked, single = (_figures(model, test, single_frame) for single_frame in (False, True))
     validation = {
         "localizes": tracked["share_within_tolerances"] >= VALIDATION.min_localized_share,
@@ -45,9 +65,8 @@ def validated_model(mapped: Mapped, recognizer: TrainedRecognizer) -> MapModel:
         **mapped.frames.provenance(),
         "frames_mapped": len(mapped.reconstruction.keyframes),
         "patches": len(mapped.reconstruction.map),
-        "network": {name: getattr(recognizer, name) for name in ("device", "images_seen", "final_loss")},
-        "minutes_allowed": recognizer.minutes,
-        "minutes_taken": (mapped.seconds + recognizer.seconds + time.monotonic() - start_s) / 60,
+        "minutes_allowed": minutes,
+        "minutes_taken": (mapped.seconds + time.monotonic() - start_s) / 60,
     }
     return replace(
         model, card=replace(model.card, training=training, validation=validation), trajectories=_paths(mapped)
@@ -60,26 +79,28 @@ def _paths(mapped: Mapped) -> dict[str, Trajectory]:
     return {f"{number}_{run.folder.resolve().name}": path for number, (run, path) in enumerate(pairs, 1)}
 
 
-def scene_tolerances(points_m: np.ndarray, depth_m: float, bounds: np.ndarray | None = None) -> Tolerances:
-    """`bounds` is the usual 95% error bound, in metres and radians."""
-    size_m = float(np.linalg.norm(np.ptp(np.percentile(points_m, (1, 99), axis=0), axis=0)))
-    wanted = VALIDATION.scene_share * size_m / np.array([1.0, depth_m])
-    wanted = np.maximum(wanted, 0 if bounds is None else VALIDATION.headroom * bounds)
-    is_organ = size_m < VALIDATION.organ_size_m
-    limits = VALIDATION.organ_tolerances if is_organ else np.multiply(VALIDATION.large_scene_tolerances, (size_m, 1.0))
-    return Tolerances(*np.minimum(wanted, limits).tolist())
-
-
-def _assembled(mapped: Mapped, network_onnx: bytes) -> MapModel:
+def _assembled(mapped: Mapped) -> MapModel:
     reconstruction, run = mapped.reconstruction, mapped.frames.runs[0]
     if mapped.recovery:
         field, sigmas, frame_id = LabelField.empty(), mapped.recovery.sigmas, mapped.recovery.world_frame_id
     else:
         (field, sigmas), frame_id = fit_label_field(reconstruction, reconstruction.priors[0]), run.world_frame_id
-    arrays = MapArrays(**vars(reconstruction.map.to_arrays()), **field._asdict())
-    settings = MapSettings(reconstruction.depth_m, 1.0, *sigmas.tolist())
-    card = ModelCard("map", frame_id, run.camera, scene_tolerances(arrays.points_m, settings.depth_m), {}, {})
-    return MapModel(card, settings, arrays, network_onnx)
+    landmarks, poses, depth_m = reconstruction.map, reconstruction.keyframes.poses, reconstruction.depth_m
+    frames, pinned = mapped.frames_for(Role.TRAINING), np.flatnonzero(reconstruction.pinned)
+    pyramids = load_pyramids(frames, reconstruction.view) if mapped.pyramids is None else mapped.pyramids
+    indexed = _most_different(poses, pinned, depth_m, VALIDATION.indexed_keyframes)
+    places = Places.empty().with_keyframes(reconstruction, pyramids, progress(indexed, "Indexing places", len(indexed)))
+    model = map_model(landmarks, places, run.camera, frame_id, depth_m, viewpoints=poses.select(pinned))
+    coloured = _most_different(poses, pinned, depth_m, VALIDATION.coloured_keyframes)
+    shots = ((frames.frame(row).image_bgr, frames.run(row).camera, poses.pose(row)) for row in coloured)
+    arrays = replace(model.arrays, **field._asdict(), colours_rgb=landmark_colours(landmarks.patches, shots))
+    return replace(model, settings=MapSettings(depth_m, 1.0, *sigmas.tolist()), arrays=arrays)
+
+
+def _most_different(poses: Poses, rows: np.ndarray, depth_m: float, count: int) -> np.ndarray:
+    """Up to so many of those rows. Roll makes no difference."""
+    views = np.hstack([poses.positions_m[rows] / depth_m, poses.rotations[rows, :, 2] / 2])
+    return rows if len(rows) <= count else np.sort(rows[farthest_rows(views, count)])
 
 
 def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None) -> MapModel:
@@ -90,7 +111,7 @@ def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None)
         return model
     if recovery:
         # Recovered poses share the map's errors, which come on top, and some of the frame's: the scale has a floor.
-        scale = covering_scale(errors, covariances, VALIDATION.covered_share, VALIDATION.recovered_variance_scale)
+        scale = covering_scale(errors, covariances, VALIDATION.covered_share, MODEL.usual_variance_scale)
         variances = np.square(recovery.sigmas) / scale
         covariances += np.diag(variances.repeat(3))
     else:

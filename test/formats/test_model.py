@@ -59,7 +59,7 @@ def test_a_model_reads_back_and_is_never_overwritten(tmp_path, method):
     with pytest.raises(InputError, match="already exists"):
         write_model(tmp_path / "modèle", replace(model, network_onnx=b"other"))
     again = read_model(tmp_path / "modèle")
-    assert json.loads((tmp_path / "modèle/model.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "modèle/model.json").read_text())["format_version"] == 3
     assert (vars(again.card), again.settings) == (vars(model.card), model.settings)
     assert again.network_onnx == model.network_onnx
     np.testing.assert_equal(vars(again.arrays), vars(model.arrays))
@@ -101,7 +101,7 @@ def test_a_cut_file_with_the_right_checksum_is_named(tmp_path, name, share, capf
         ("map", "camera/distortion_model", "other"),
         ("map", "camera", None),
         ("map", "world_frame_id", 3),
-        ("map", "format_version", 3),
+        ("map", "format_version", 4),
         ("map", "format_version", None),
         ("map", "method", "posenet"),
         ("map", "method", ["map"]),

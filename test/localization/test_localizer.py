@@ -19,6 +19,7 @@ from capsule_pose_ros.localization.map_solver import SOLVER
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.stomach import Anatomy
+from capsule_pose_ros.tracking.recognition import ATTEMPTS
 
 PERIOD_NS = 23_000_000
 ELSEWHERE = Pose(np.eye(3), np.array([0.5, 0.0, 0.0]))
@@ -90,12 +91,12 @@ def test_bad_frames_get_no_pose_and_good_ones_soon_do(model, capsule, images, sp
 def test_a_frame_alone_does_not_depend_on_the_lost_ones_before_it(model, capsule, images, monkeypatch):
     def turns_tried(single_frame):
         localizer, turns = Localizer(model, capsule.camera, single_frame=single_frame), []
-        monkeypatch.setattr(localizer.solver.recognizer, "recognize", lambda _, roll_rad: turns.append(roll_rad) or [])
+        monkeypatch.setattr(localizer.solver.recognizer, "recognize", lambda _, attempt: turns.append(attempt) or [])
         feed(localizer, images[:5])
         return turns
 
-    assert turns_tried(single_frame=True) == 5 * list(SOLVER.rolls_rad)
-    assert sorted(turns_tried(single_frame=False)) == sorted(3 * SOLVER.rolls_rad)
+    assert turns_tried(single_frame=True) == 5 * list(ATTEMPTS)
+    assert sorted(turns_tried(single_frame=False)) == sorted(3 * list(ATTEMPTS))
 
 
 def test_another_stomach_gets_no_pose(model):

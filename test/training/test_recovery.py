@@ -21,7 +21,6 @@ from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.training.checkpoint import Checkpoint
 from capsule_pose_ros.training.map_building import build_map
-from capsule_pose_ros.training.recognizer_settings import RECOGNIZER
 
 
 def copied(run, folder, frames=slice(None), rows=None, header=""):
@@ -34,13 +33,10 @@ def copied(run, folder, frames=slice(None), rows=None, header=""):
     return read_run(folder)
 
 
-def test_video_alone_gives_an_unscaled_model(recorded, tmp_path, monkeypatch, capsys):
-    recognizer = pytest.importorskip("capsule_pose_ros.training.recognizer")
-    monkeypatch.setattr(recognizer, "RECOGNIZER", replace(RECOGNIZER, max_epochs=0.1))
+def test_video_alone_gives_an_unscaled_model(recorded, tmp_path, capsys):
     run, out = copied(recorded, tmp_path / "run", slice(100)), tmp_path / "model"
-    command = ["train", str(run.folder), "--out", str(out), "--minutes", "1000", "--stage"]
-    # So short a training teaches the network nothing, and the last stage says so.
-    assert [main([*command, stage]) for stage in ("mapping", "recognizer", "validation")] == [0, 0, 1]
+    command = ["train", str(run.folder), "--out", str(out), "--stage"]
+    assert [main([*command, stage]) for stage in ("mapping", "validation")] == [0, 0]
     assert "not metres" in capsys.readouterr().out
     assert read_card(out).world_frame_id == "unscaled_map"
     path, truth = read_tum(out / "trajectories" / "1_run.txt"), recorded.truth().select(slice(100))

@@ -1,5 +1,6 @@
 import resource
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -18,17 +19,12 @@ from capsule_pose_ros.learning.holdout import Role, covered_share
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.training import train as training
+from capsule_pose_ros.training import validation
 from capsule_pose_ros.training.checkpoint import Checkpoint
-from capsule_pose_ros.training.recognizer_settings import RECOGNIZER
-
-recognizer = pytest.importorskip("capsule_pose_ros.training.recognizer")
 
 
-def train(run, out, *options, epochs=0.1):
-    """A count of epochs ends it, so that the result does not depend on this machine's speed."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recognizer, "RECOGNIZER", replace(RECOGNIZER, max_epochs=epochs))
-        return main(["train", str(run.folder), "--out", str(out), "--minutes", "1000", *options])
+def train(run, out, *options):
+    return main(["train", str(run.folder), "--out", str(out), *options])
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +37,11 @@ def late(recorded, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def staged(late):
-    """The model that the three stages make, each alone."""
+    """The model that the two stages make, each alone."""
     out = late.folder.parent / "model"
-    for stage in ("mapping", "recognizer", "validation"):
+    for stage in ("mapping", "validation"):
         assert not out.exists()
-        assert train(late, out, "--stage", stage, epochs=90) == 0
+        assert train(late, out, "--stage", stage) == 0
     return out
 
 
@@ -96,7 +92,7 @@ def test_an_interrupted_training_keeps_its_map_and_resumes(late, tmp_path, monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(recognizer, "train_recognizer", interrupt)
+        patch.setattr(training, "validated_model", interrupt)
         assert train(late, tmp_path / "model") != 0
     output = capsys.readouterr().out
     assert "time offset" in output
@@ -104,16 +100,18 @@ def test_an_interrupted_training_keeps_its_map_and_resumes(late, tmp_path, monke
     assert [path.name for path in tmp_path.iterdir()] == ["model.checkpoint"]
 
     monkeypatch.delattr(training, "build_map")
-    # A tenth of an epoch teaches the network nothing, and the result says so.
+    # No model meets this, and the result says so.
+    monkeypatch.setattr(validation, "VALIDATION", replace(validation.VALIDATION, min_localized_share=1.1))
     assert train(late, tmp_path / "model") == 1
     assert "does not localize" in capsys.readouterr().err
     assert read_card(tmp_path / "model").validation["localizes"] is False
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def test_a_finished_recognizer_is_kept_too_even_for_a_moved_run(late, staged, resumable, tmp_path):
+def test_a_moved_run_gives_the_same_model_without_torch(late, staged, resumable, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
     assert train(read_run(shutil.copytree(late.folder, tmp_path / "moved")), resumable) == 0
-    assert read_model(resumable).network_onnx == read_model(staged).network_onnx
+    np.testing.assert_equal(vars(read_model(resumable).places), vars(read_model(staged).places))
     assert read_model(resumable).settings == read_model(staged).settings
 
 
@@ -129,10 +127,10 @@ def test_a_checkpoint_of_other_inputs_is_refused_and_kept(late, recorded, resuma
         (folder / changed).write_text(other.get(changed, "".join(old.splitlines(True)[:-1])))
     assert train(read_run(folder), resumable) == 1
     assert "checkpoint for other runs" in capsys.readouterr().err
-    assert len(list(resumable.with_suffix(".checkpoint").iterdir())) == 3
+    assert len(list(resumable.with_suffix(".checkpoint").iterdir())) == 2
 
 
-@pytest.mark.parametrize("name", ["frames.npz", "reconstruction.npz", "recognizer.npz"])
+@pytest.mark.parametrize("name", ["frames.npz", "reconstruction.npz"])
 def test_a_damaged_checkpoint_is_named(late, resumable, name, capsys):
     path = resumable.with_suffix(".checkpoint") / name
     path.write_bytes(path.read_bytes()[:-200])
