@@ -8,7 +8,7 @@ from bare import Alone, Ungated
 from matplotlib.figure import Figure
 
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.evaluation.plots import draw_path_3d
+from capsule_pose_ros.evaluation.plots import ESTIMATE_COLOUR, TRUTH_COLOUR
 from capsule_pose_ros.evaluation.prediction import match_to_frames
 from capsule_pose_ros.evaluation.score import AXES, PAPER_PATH_M, AxisErrors, Score, axis_errors, score, score_run
 from capsule_pose_ros.formats.model import read_model
@@ -109,7 +109,12 @@ def _path_figure(name: str, scores: list[Score]) -> Figure:
     for number, (title, amounts, unit) in enumerate(cases, start=1):
         estimate, truth = windows[np.argmax(amounts)]
         axes = figure.add_subplot(1, 2, number, projection="3d")
-        draw_path_3d(axes, score(match_to_frames(estimate, truth.stamps_ns), truth))
+        axes.plot(*1e3 * truth.positions_m.T, color=TRUTH_COLOUR, linewidth=1, zorder=3)
+        axes.plot(*1e3 * estimate.positions_m.T, ".", color=ESTIMATE_COLOUR, markersize=3)
+        axes.set(xlabel="x (mm)", ylabel="y (mm)", zlabel="z (mm)")
+        axes.locator_params(nbins=5)
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.set_box_aspect(None, zoom=0.88)
         axes.set_title(f"{title}: {max(amounts):.0f} {unit} in {np.ptp(truth.stamps_ns) / 1e9:.0f} s")
     figure.legend(axes.lines[:2], ["truth", name], loc="lower center", markerscale=2)
     return figure

@@ -41,7 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     from capsule_pose_ros.evaluation.evaluate import evaluate, predict_recording, read_prediction
     from capsule_pose_ros.evaluation.report import check_report_folder, write_report
-    from capsule_pose_ros.evaluation.text import format_summary
+    from capsule_pose_ros.evaluation.run_wall import Border, survey_run
+    from capsule_pose_ros.evaluation.text import format_summary, verdict
     from capsule_pose_ros.formats.world_frame import is_untied
 
     model = None if arguments.estimate else open_model(arguments)
@@ -57,24 +58,31 @@ def run(arguments: argparse.Namespace) -> None:
             f"`{recording.world_frame_id}`. A model localizes only in the scene that it was trained on.",
             file=sys.stderr,
         )
-    localizer = None if arguments.estimate else open_localizer(arguments, model, recording)
-    prediction = (
-        predict_recording(localizer, recording) if localizer else read_prediction(arguments.estimate, recording)
-    )
+    if arguments.estimate:
+        prediction, wall, is_stereo = read_prediction(arguments.estimate, recording), None, False
+    else:
+        localizer, border = open_localizer(arguments, model, recording), Border(recording.camera)
+        prediction = predict_recording(localizer, border.watch(recording.frames()), len(recording))
+        wall, is_stereo = survey_run(localizer, prediction, border.picture), bool(recording.right)
     offset_ns = None if arguments.truth_offset is None else round(arguments.truth_offset * 1e9)
     evaluation = evaluate(prediction, truth, arguments.align, offset_ns)
+    score = evaluation.score
+    if wall and score.truth_T_map and score.scale:
+        wall = wall.moved(score.truth_T_map, score.scale)
     summary = {
         "run": str(arguments.run),
         "source": str(arguments.estimate or arguments.model),
         "single_frame": arguments.single_frame,
-        "explore": bool(localizer and localizer.explores),
-        "stereo": bool(localizer and localizer.right),
+        "explore": arguments.explore or not (model or arguments.estimate),
+        "stereo": is_stereo,
         "world_frame_id": (truth is None and prediction.world_frame_id) or recording.world_frame_id,
         "map_frame_id": prediction.world_frame_id or None,
         **evaluation.summary(),
+        "coverage": wall and wall.summary(),
     }
+    summary["verdict"] = verdict(summary)[0]
     print(format_summary(summary))
-    write_report(arguments.out, evaluation.score, summary, recording, arguments.overwrite, arguments.outside_images)
+    write_report(arguments.out, score, wall, summary, recording, arguments.overwrite, arguments.outside_images)
     print(f"{'Report':<25}{arguments.out / 'report.html'}")
 
 

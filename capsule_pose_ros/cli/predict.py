@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
     if save:
         check_output(save, inputs=inputs, size_bytes=MODEL_BYTES)
     localizer = open_localizer(arguments, model, recording)
-    prediction = predict_recording(localizer, recording)
+    prediction = predict_recording(localizer, recording.frames(), len(recording))
     _write_poses(out, prediction, earlier, arguments.overwrite)
     for reason, count in Counter(prediction.reasons[~prediction.posed]).most_common():
         print(f"{count:>8} without a pose: {reason}")

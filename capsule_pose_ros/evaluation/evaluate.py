@@ -1,5 +1,6 @@
 """Runs a model on a recording, or takes a TUM file's poses for it, and judges them by what truth there is."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.prediction import Prediction, match_to_frames, predict
@@ -95,10 +97,10 @@ def _score_if_covered(prediction: Prediction, truth: Trajectory | None, align: b
         return score(prediction, None)
 
 
-def predict_recording(localizer: Localizer, recording: Recording) -> Prediction:
-    """What the node would publish, in the model's frame if there is one. It never reads the ground truth."""
-    frames = progress(recording.frames(), "Localizing", len(recording))
-    return predict(localizer, frames, localizer.model and localizer.model.card.world_frame_id)
+def predict_recording(localizer: Localizer, frames: Iterable[Frame], count: int) -> Prediction:
+    """What the node would publish, in the model's frame if there is one. `count` is for the progress bar."""
+    frame_id = localizer.model.card.world_frame_id if localizer.model else None
+    return predict(localizer, progress(frames, "Localizing", count), frame_id)
 
 
 def read_prediction(path: Path, recording: Recording) -> Prediction:

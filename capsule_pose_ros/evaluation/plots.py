@@ -1,68 +1,82 @@
-"""The figures of a report. Each function draws on axes or a figure that the caller owns."""
+"""The figures of a run's report. Each function draws on a figure that the caller owns. `unit` names a millimetre."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import LogLocator
-from mpl_toolkits.mplot3d import Axes3D
 
 from capsule_pose_ros.core.estimate import error_bounds
+from capsule_pose_ros.evaluation.frame_table import TO_MM_AND_DEG
 from capsule_pose_ros.evaluation.score import Score
+from capsule_pose_ros.evaluation.wall_plots import draw_wall, label_axes, sides
+from capsule_pose_ros.wall.surface import Surface
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-TRUTH_COLOUR, ESTIMATE_COLOUR, LOST_COLOUR = "#0072b2", "#d55e00", "#000000"
+TRUTH_COLOUR, ESTIMATE_COLOUR, BOUND_COLOUR, LOST_COLOUR = "#000000", "#0072b2", "#56b4e9", "#d55e00"
+# A loss is drawn at least this share of the run wide, so that one frame in an hour still shows.
+MIN_LOSS_SHARE = 0.003
 
 
-def draw_path_3d(axes: Axes3D, score: Score) -> None:
-    _draw_path(axes, score, [0, 1, 2])
-    axes.set(xlabel="x (mm)", ylabel="y (mm)", zlabel="z (mm)")
-    axes.locator_params(nbins=5)
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.set_box_aspect(None, zoom=0.88)
+def draw_paths(figure: FigureBase, score: Score, surface: Surface | None, wrong: np.ndarray, unit: str) -> None:
+    """From two sides, inside the wall if there is one. `wrong` marks frames.
 
-
-def draw_paths(figure: FigureBase, score: Score) -> None:
-    """The paths in space, and seen along z and along y."""
-    grid = figure.add_gridspec(2, 2, width_ratios=[3, 2])
-    space = figure.add_subplot(grid[:, 0], projection="3d")
-    draw_path_3d(space, score)
-    space.legend(loc="upper left", markerscale=2)
-    for row, column in enumerate([1, 2]):
-        axes = figure.add_subplot(grid[row, 1], xlabel="x (mm)", ylabel=f"{'xyz'[column]} (mm)")
-        _draw_path(axes, score, [0, column])
-        axes.set_aspect("equal", adjustable="datalim")
-
-
-def draw_errors(figure: FigureBase, score: Score) -> None:
-    """Position and rotation error over time, above a row of marks for each reason that a frame had no pose.
-
-    Without ground truth, the model's own bounds on those errors stand in their place.
+    Without truth, a loss is marked where the last pose before it was.
     """
-    seconds, prediction = frame_seconds(score), score.prediction
+    prediction = score.prediction
+    estimated_mm, true_mm = 1e3 * prediction.poses.positions_m, 1e3 * score.path.positions_m
     if score.has_truth:
-        name, times_s, errors = "error", seconds[score.scored][score.posed], score.errors[score.posed]
-    elif prediction.covariances is not None:
-        name, times_s, errors = "bound", seconds[prediction.posed], error_bounds(prediction.covariances)
+        lost_mm, lost_name = true_mm[~score.posed], "no pose"
     else:
-        name = ""
-    if name:
-        position, rotation, lost = figure.subplots(3, sharex=True, height_ratios=[3, 3, 2])
-        for axes, values, label in [
-            (position, 1e3 * errors[:, 0], f"position {name} (mm)"),
-            (rotation, np.degrees(errors[:, 1]), f"rotation {name} (deg)"),
-        ]:
-            axes.plot(times_s, values, ".", markersize=3, color=ESTIMATE_COLOUR)
-            axes.set(ylabel=label, ylim=(0, None))
-    else:
-        lost = figure.subplots()
-    lost.update_datalim([(0, 0), (seconds[-1], 0)])
+        starts = prediction.losses()[:, 0]
+        lost_mm, lost_name = estimated_mm[np.cumsum(prediction.posed)[starts[starts > 0]] - 1], "lost here"
+    layers = [
+        (lost_name, lost_mm, {"marker": "o", "ms": 6, "mec": "white", "mew": 0.3, "color": LOST_COLOUR, "zorder": 4}),
+        ("estimate", estimated_mm, {"marker": ".", "ms": 5, "color": ESTIMATE_COLOUR}),
+        ("truth", true_mm, {"linestyle": "-", "linewidth": 0.7, "color": TRUTH_COLOUR}),
+        ("wrong", estimated_mm[wrong[prediction.posed]], {"marker": "X", "ms": 9, "color": "#c0182b", "zorder": 5}),
+    ]
+    views = sides(surface.vertices_m if surface else np.vstack([true_mm, estimated_mm]))[::2]
+    for axes, side in zip(figure.subplots(1, 2), views, strict=True):
+        if surface:
+            draw_wall(axes, side, surface, surface.colours_rgb, opacity=0.45)
+        for name, points_mm, style in layers:
+            if len(points_mm):
+                axes.plot(*points_mm[:, list(side[:2])].T, label=name, **{"linestyle": "", **style})
+        label_axes(axes, side, unit)
+        axes.set_adjustable("datalim")
+        axes.autoscale()
+    figure.legend(handles=axes.lines, loc="outside upper center", ncols=4, frameon=False)
+
+
+def draw_errors(figure: FigureBase, score: Score, unit: str) -> None:
+    """The errors and the model's own bounds on them over time, above a row for each reason that a frame had no pose."""
+    seconds, prediction = frame_seconds(score), score.prediction
+    errors, bounds = np.full((2, len(seconds), 2), np.nan)
+    errors[score.scored & prediction.posed] = score.errors[score.posed] * TO_MM_AND_DEG
+    if prediction.covariances is not None:
+        bounds[prediction.posed] = error_bounds(prediction.covariances) * TO_MM_AND_DEG
     rows = {reason: prediction.reasons == reason for reason in sorted(set(prediction.reasons[~prediction.posed]))}
     if score.has_truth and not score.scored.all():
         rows["no ground truth"] = ~score.scored
+    labels = [f"position ({unit})", "rotation (deg)"] if np.isfinite([errors, bounds]).any() else []
+    heights = [3.0] * len(labels) + [0.8 * len(rows)] * bool(rows)
+    panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
+
+    for axes, label, error, bound in zip(panels, labels, errors.T, bounds.T, strict=False):
+        if np.isfinite(bound).any():
+            axes.fill_between(seconds, bound, step="mid", color=BOUND_COLOUR, alpha=0.45, lw=0.5, label="95% bound")
+        if np.isfinite(error).any():
+            axes.plot(seconds, error, ".", markersize=3, color=ESTIMATE_COLOUR, label="error")
+        _draw_spans(axes, seconds, ~prediction.posed, (0, 1), color=LOST_COLOUR, alpha=0.3, label="no pose")
+        axes.set(ylabel=label, ylim=(0, None))
     for row, (reason, frames) in enumerate(rows.items()):
-        lost.plot(seconds[frames], np.full(frames.sum(), row), "|", color=LOST_COLOUR)
-        lost.text(1.005, row, reason.split(":")[0].split(";")[0], transform=lost.get_yaxis_transform(), va="center")
-    lost.set(xlabel="time (s)", ylabel="no pose", yticks=[], ylim=(-0.6, max(len(rows), 1) - 0.4))
+        colour = LOST_COLOUR if (frames & ~prediction.posed).sum() == frames.sum() else "grey"
+        _draw_spans(panels[-1], seconds, frames, ((row + 0.05) / len(rows), 0.4 / len(rows)), color=colour)
+        name = f"{reason} ({frames.sum()})"
+        panels[-1].text(0.01, (row + 0.55) / len(rows), name, transform=panels[-1].transAxes, fontsize="small")
+        panels[-1].set_yticks([])
+    panels[-1].set(xlabel="time (s)", xlim=(-0.01 * seconds[-1], 1.01 * seconds[-1] or 1))
+    if labels:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
 
 
 def draw_rmse_by_length(figure: FigureBase, rows: list[dict[str, float]]) -> None:
@@ -75,29 +89,16 @@ def draw_rmse_by_length(figure: FigureBase, rows: list[dict[str, float]]) -> Non
     axes.margins(y=0.15)
 
 
-def draw_latency(figure: FigureBase, seconds: np.ndarray, latencies_s: np.ndarray) -> None:
-    over_time, spread = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1])
-    over_time.plot(seconds, 1e3 * latencies_s, ".", markersize=3, color=TRUTH_COLOUR)
-    over_time.set(xlabel="time (s)", ylabel="latency (ms)", yscale="log")
-    over_time.yaxis.set_major_formatter("{x:g}")
-    over_time.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    over_time.minorticks_off()
-    low_ms, high_ms = over_time.get_ylim()
-    edges_ms = np.geomspace(low_ms, high_ms, 50).tolist()
-    spread.hist(1e3 * latencies_s, edges_ms, orientation="horizontal", color=TRUTH_COLOUR)
-    spread.set(xlabel="frames")
-
-
 def frame_seconds(score: Score) -> np.ndarray:
     return (score.prediction.stamps_ns - score.prediction.stamps_ns[0]) / 1e9
 
 
-def _draw_path(axes: Axes, score: Score, columns: list[int]) -> None:
-    if not score.has_truth:
-        estimated_mm = 1e3 * score.prediction.poses.positions_m[:, columns]
-        axes.plot(*estimated_mm.T, ".", color=ESTIMATE_COLOUR, markersize=3, label="estimate")
-        return
-    true_mm, estimated_mm = 1e3 * score.path.positions_m[:, columns], 1e3 * score.estimate.positions_m[:, columns]
-    axes.plot(*true_mm.T, color=TRUTH_COLOUR, linewidth=1, label="truth", zorder=3)
-    axes.plot(*estimated_mm.T, ".", color=ESTIMATE_COLOUR, markersize=3, label="estimate")
-    axes.plot(*true_mm[~score.posed].T, "x", color=LOST_COLOUR, markersize=3, markeredgewidth=0.6, label="no pose")
+def _draw_spans(
+    axes: Axes, seconds: np.ndarray, frames: np.ndarray, band: tuple[float, float], **style: object
+) -> None:
+    """A bar over each stretch of the marked `frames`. `band` is its foot and height, as shares of the axes."""
+    first, after = np.flatnonzero(np.diff(frames, prepend=False, append=False)).reshape(-1, 2).T
+    half_s = max(seconds[-1] / max(len(seconds) - 1, 1), MIN_LOSS_SHARE * seconds[-1]) / 2 or 0.5
+    if len(first):
+        spans = np.column_stack([seconds[first] - half_s, seconds[after - 1] - seconds[first] + 2 * half_s])
+        axes.broken_barh(spans.tolist(), band, transform=axes.get_xaxis_transform(), linewidth=0, **style)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 from capsule_pose_ros.core.estimate import Localization, Reason, Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.recording import Recording
+from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.world_frame import is_untied
 
 IN_THE_FILE = "in the file"
@@ -101,6 +104,14 @@ def predict(localizer: Localizes, frames: Iterable[Frame], world_frame_id: str |
         {name: poses.select(ids == name) for name in counts if name != world_frame_id},
     )
     return prediction.without(ids != world_frame_id, ELSEWHERE)
+
+
+def frames_at(recording: Recording, indices: Collection[int]) -> Iterator[tuple[int, Frame]]:
+    """In order. Only a run can skip the frames between them."""
+    if isinstance(recording, Run):
+        return ((index, recording.frame(index)) for index in sorted(indices))
+    streamed = enumerate(islice(recording.frames(), max(indices, default=-1) + 1))
+    return ((index, frame) for index, frame in streamed if index in indices)
 
 
 def match_to_frames(poses: Trajectory, stamps_ns: np.ndarray) -> Prediction:

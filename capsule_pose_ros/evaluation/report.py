@@ -1,31 +1,31 @@
-"""The files that `evaluate` writes. `report.html` needs no other file, no script and no network."""
+"""The files that `evaluate` writes."""
 
-import base64
-import io
 import json
-from collections.abc import Callable
-from importlib.resources import files
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import cv2
-import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.evaluation import plots
+from capsule_pose_ros.core.estimate import Tolerances
+from capsule_pose_ros.evaluation import plots, text, wall_plots
+from capsule_pose_ros.evaluation.frame_table import format_frames
+from capsule_pose_ros.evaluation.page import data_url, figure_url, render_page
+from capsule_pose_ros.evaluation.prediction import frames_at
+from capsule_pose_ros.evaluation.run_wall import RunWall
 from capsule_pose_ros.evaluation.score import Score
-from capsule_pose_ros.evaluation.text import summary_rows
 from capsule_pose_ros.formats.atomic import check_output, together
 from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import format_tum
+from capsule_pose_ros.formats.world_frame import is_unscaled
+from capsule_pose_ros.wall.coverage import UNSEEN_RGB
 
-FILE_NAMES = ("estimate.tum", "truth.tum", "report.html", "summary.json")
+FILE_NAMES = ("estimate.tum", "truth.tum", "frames.csv", "report.html", "summary.json")
 FRAMES_SHOWN = 6
 THUMBNAIL_WIDTH_PX = 250
+TONES = {"Good": "good", "Wrong poses": "bad", "No poses": "bad"}
 
 
 def check_report_folder(folder: Path, overwrite: bool, inputs: list[Path | None]) -> None:
@@ -38,38 +38,90 @@ def check_report_folder(folder: Path, overwrite: bool, inputs: list[Path | None]
 
 
 def write_report(
-    folder: Path, score: Score, summary: dict[str, Any], recording: Recording, overwrite: bool, outside_images: bool
+    folder: Path,
+    score: Score,
+    wall: RunWall | None,
+    summary: dict[str, Any],
+    recording: Recording,
+    overwrite: bool,
+    outside_images: bool,
 ) -> None:
     """`summary` has the `run`, `source` and `world_frame_id` too. Other files in the folder stay.
 
     A report gets passed on, so it shows images from outside a run's folder only with `outside_images`.
     """
-    texts = (
+    contents = (
         format_tum(score.prediction.poses),
         format_tum(score.path) if score.has_truth else None,
-        _render_page(score, summary, recording, outside_images),
+        format_frames(score, wall, not is_unscaled(summary["world_frame_id"])),
+        _page(score, wall, summary, recording, outside_images),
         json.dumps(summary, indent=2, allow_nan=False) + "\n",
     )
     with together([folder / name for name in FILE_NAMES], overwrite) as drafts:
-        for draft, text in zip(drafts, texts, strict=True):
-            if text is not None:
-                draft.write_text(text, "utf-8", errors="replace")
+        for draft, content in zip(drafts, contents, strict=True):
+            if content is not None:
+                draft.write_text(content, "utf-8", errors="replace")
 
 
-def _render_page(score: Score, summary: dict[str, Any], recording: Recording, outside_images: bool) -> str:
-    prediction, seconds = score.prediction, plots.frame_seconds(score)
-    figures = {"Trajectory": _figure(5.5, plots.draw_paths, score)}
-    if score.has_truth:
-        figures["Error over time, and lost frames"] = _figure(5.5, plots.draw_errors, score)
-    elif prediction.covariances is not None:
-        figures["The model's own 95% bounds over time, and lost frames"] = _figure(5.5, plots.draw_errors, score)
-    else:
-        figures["Lost frames"] = _figure(1.5, plots.draw_errors, score)
-    if summary["rmse_by_path_length"]:
-        figures["RMSE against path length"] = _figure(2.4, plots.draw_rmse_by_length, summary["rmse_by_path_length"])
-    if prediction.latencies_s is not None:
-        figures["Latency"] = _figure(2.4, plots.draw_latency, seconds, prediction.latencies_s)
+def _page(
+    score: Score, wall: RunWall | None, summary: dict[str, Any], recording: Recording, outside_images: bool
+) -> str:
+    (verdict, grounds), galleries, coverage = text.verdict(summary), _galleries(score), summary["coverage"]
+    shown = {index for captions in galleries.values() for index in captions}
+    if isinstance(recording, Run) and not outside_images:
+        shown = set(filter(recording.holds, shown))
+    if coverage:
+        grounds += f" The run looked at {coverage['share_seen']:.0%} of the mapped wall."
+    missed = [
+        text.describe_region(each["area_m2"], each["centre_m"], coverage["mapped_m2"], summary["world_frame_id"])
+        for each in (coverage["missed"] if coverage else ())
+    ]
+    return render_page(
+        "report",
+        title=f"Evaluation of {summary['run']}",
+        verdict=verdict,
+        grounds=grounds,
+        tone=TONES.get(verdict, ""),
+        source="a map that grew during the run" if summary["source"] == "none" else summary["source"],
+        summary=summary,
+        rows=text.summary_rows(summary),
+        figures=_figures(score, wall, summary),
+        missed=missed,
+        galleries=galleries,
+        thumbnails={index: _thumbnail(frame.image_bgr) for index, frame in frames_at(recording, shown)},
+        seconds=plots.frame_seconds(score),
+    )
 
+
+def _figures(score: Score, wall: RunWall | None, summary: dict[str, Any]) -> dict[str, str]:
+    """Only those that have something to show."""
+    prediction, unit, figures = score.prediction, text.length_unit(summary["world_frame_id"]), {}
+    limit_mm, limit_deg, _ = text.yardstick(summary)
+    wrong = np.zeros(len(prediction.posed), bool)
+    wrong[score.scored] = score.posed & ~score.within(Tolerances(limit_mm / 1e3, np.radians(limit_deg)))
+    if score.has_truth or prediction.posed.any():
+        figures["The path"] = figure_url(4.6, plots.draw_paths, score, wall and wall.surface, wrong, unit)
+    if len(score.estimate) or (prediction.covariances is not None and prediction.posed.any()):
+        heading = "Errors" if score.has_truth else "The model's own bounds on its errors"
+        figures[f"{heading} over time"] = figure_url(4.8, plots.draw_errors, score, unit)
+    elif not prediction.posed.all():
+        figures["Lost frames"] = figure_url(1.5, plots.draw_errors, score, unit)
+    if summary["alignment"] and len(by_length := summary["rmse_by_path_length"]) > 1:
+        figures["Drift: RMSE of stretches, each with its own fit"] = figure_url(
+            2.4, plots.draw_rmse_by_length, by_length
+        )
+    if wall and wall.seen.any():
+        surface = wall.surface
+        colours_rgb = np.where(wall.seen[:, None], surface.colours_rgb, UNSEEN_RGB)
+        legend = {"looked at": surface.colours_rgb.mean(axis=0), "missed": UNSEEN_RGB}
+        height_in, marks = wall_plots.height_in(surface.vertices_m), (surface, colours_rgb, legend, wall.missed, unit)
+        figures["The wall that the run looked at"] = figure_url(height_in, wall_plots.draw_marked_wall, *marks)
+    return figures
+
+
+def _galleries(score: Score) -> dict[str, dict[int, str]]:
+    """Under each heading, a caption for each frame to show."""
+    prediction = score.prediction
     errors = score.errors[score.posed]
     posed_frames = np.flatnonzero(score.scored & prediction.posed)
     worst = {
@@ -82,37 +134,10 @@ def _render_page(score: Score, summary: dict[str, Any], recording: Recording, ou
         int(middles[row]): f"{ends[row] - starts[row]} in a row: {prediction.reasons[middles[row]]}"
         for row in np.argsort(starts - ends, kind="stable")[:FRAMES_SHOWN]
     }
-    page = jinja2.Template((files(__package__) / "report.html.jinja").read_text("utf-8"), autoescape=True)
-    return page.render(
-        summary=summary,
-        rows=summary_rows(summary),
-        figures=figures,
-        galleries={"Published frames with the largest position error": worst, "Longest losses": lost},
-        thumbnails=_thumbnails(recording, {*worst, *lost}, outside_images),
-        seconds=seconds,
-    )
+    return {"Longest losses": lost, "Published frames with the largest position error": worst}
 
 
-def _figure(height_in: float, draw: Callable[..., None], *values: object) -> str:
-    figure, png = Figure((10, height_in), dpi=130, layout="constrained"), io.BytesIO()
-    draw(figure, *values)
-    figure.savefig(png, format="png")
-    return _data_url("png", png.getvalue())
-
-
-def _thumbnails(recording: Recording, indices: set[int], outside_images: bool) -> dict[int, str]:
-    if isinstance(recording, Run):
-        frames = {index: recording.frame(index) for index in indices if outside_images or recording.holds(index)}
-    else:
-        streamed = enumerate(islice(recording.frames(), max(indices, default=-1) + 1))
-        frames = {index: frame for index, frame in streamed if index in indices}
-    thumbnails = {}
-    for index, frame in frames.items():
-        scale = THUMBNAIL_WIDTH_PX / frame.image_bgr.shape[1]
-        small_bgr = cv2.resize(frame.image_bgr, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-        thumbnails[index] = _data_url("jpeg", cv2.imencode(".jpg", small_bgr)[1].tobytes())
-    return thumbnails
-
-
-def _data_url(image_type: str, data: bytes) -> str:
-    return f"data:image/{image_type};base64,{base64.b64encode(data).decode()}"
+def _thumbnail(image_bgr: np.ndarray) -> str:
+    scale = THUMBNAIL_WIDTH_PX / image_bgr.shape[1]
+    small_bgr = cv2.resize(image_bgr, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    return data_url("jpeg", cv2.imencode(".jpg", small_bgr)[1].tobytes())

@@ -1,10 +1,50 @@
 """A summary in words, for the terminal and the report alike."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from capsule_pose_ros.evaluation.prediction import POSED_REASONS
 from capsule_pose_ros.evaluation.score import PAPER_PATH_M
 from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
+
+# A run with a smaller share of published frames has gaps.
+GOOD_SHARE = 0.95
+# A model with a wider tolerance is of a scene far larger than an organ, and is judged by its own tolerances.
+ORGAN_TOLERANCE_MM = 10.0
+
+
+def yardstick(summary: dict[str, Any]) -> tuple[float, float, int | None]:
+    """The millimetres and degrees beyond which a pose is wrong, and how many published poses are."""
+    own = summary["tolerances"]
+    if own and own["position_mm"] > ORGAN_TOLERANCE_MM and not summary["alignment"]:
+        return own["position_mm"], own["rotation_deg"], summary["published_outside_tolerances"]
+    return 5.0, 5.0, summary["published_outside_5mm_5deg"]
+
+
+def verdict(summary: dict[str, Any]) -> tuple[str, str]:
+    """A word or two, and the grounds for it."""
+    published, share = summary["frames_published"], summary["share_published"]
+    limit_mm, limit_deg, wrong = yardstick(summary)
+    limits, posed = f"{limit_mm:.3g} mm or {limit_deg:.3g} deg", f"{share:.1%} of the frames have a pose"
+    fitted = " after the fit to the truth" if summary["alignment"] else ""
+    if not published:
+        return "No poses", "No frame has a pose."
+    if not summary["frames_scored"]:
+        return "Unchecked", f"{posed}, but there is no ground truth to show that they are right."
+    if wrong:
+        return "Wrong poses", f"{wrong} of {published} published poses are off by more than {limits}{fitted}."
+    return "Good" if share >= GOOD_SHARE else "Gaps", f"{posed}, and none is off by more than {limits}{fitted}."
+
+
+def length_unit(frame_id: str) -> str:
+    """The name of a thousandth of the frame's unit."""
+    return "1/1000 map unit" if is_unscaled(frame_id) else "mm"
+
+
+def describe_region(area_m2: float, centre_m: Iterable[float], mapped_m2: float, frame_id: str) -> tuple[str, str]:
+    """Its size and its place."""
+    size = f"{area_m2 / mapped_m2:.1%} of the mapped wall" if is_unscaled(frame_id) else _area(area_m2)
+    return size, f"({', '.join(str(round(1e3 * each)) for each in centre_m)}) {length_unit(frame_id)}"
 
 
 def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
@@ -22,6 +62,8 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
         rows["Ground truth"] = "none, so no error was measured: a published pose may still be wrong"
     if bound := summary.get("claimed_bound_95"):
         rows["Model's own 95% bound"] = f"median {_error(bound['position_mm'], bound['rotation_deg'])}"
+    if coverage := summary.get("coverage"):
+        rows |= _wall_rows(coverage, summary["world_frame_id"])
     if latency := summary["latency_ms"]:
         rows["Latency"] = f"median {latency['median']:.2f} ms, p99 {latency['p99']:.2f} ms, max {latency['max']:.1f} ms"
     if summary["frames_published"] < frames:
@@ -37,7 +79,29 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def format_summary(summary: dict[str, Any]) -> str:
-    return "\n".join(f"{title:<25}{text}" for title, text in summary_rows(summary).items())
+    rows = {"Verdict": ". ".join(verdict(summary)), **summary_rows(summary)}
+    return "\n".join(f"{title:<25}{text}" for title, text in rows.items())
+
+
+def _wall_rows(coverage: dict[str, Any], frame_id: str) -> dict[str, str]:
+    mapped_m2, open_m2 = coverage["mapped_m2"], coverage["open_m2"]
+    text = f"{coverage['share_seen']:.1%} of the mapped wall" + (
+        "" if is_unscaled(frame_id) else f" ({_area(mapped_m2)})"
+    )
+    if (open_share := open_m2 / (open_m2 + mapped_m2)) >= 0.005:
+        text += f"; {open_share:.0%} of the map's outline is open, and wall beyond that is not counted"
+    rows = {"Wall looked at": text}
+    for each in coverage["missed"][:1]:
+        rows["Largest part missed"] = " around ".join(
+            describe_region(each["area_m2"], each["centre_m"], mapped_m2, frame_id)
+        )
+    if coverage["least_clearance_m"] is not None:
+        rows["Least known clearance"] = f"{1e3 * coverage['least_clearance_m']:.1f} {length_unit(frame_id)}"
+    return rows
+
+
+def _area(area_m2: float) -> str:
+    return f"{1e4 * area_m2:.1f} sq cm"
 
 
 def _error_rows(summary: dict[str, Any]) -> dict[str, str]:

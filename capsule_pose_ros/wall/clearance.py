@@ -67,6 +67,11 @@ class Clearance:
         return bool(self._inside[tuple(node.astype(int))] > 0)
 
 
+def open_area_m2(surface: Surface, openings: Surface) -> float:
+    """The least area that would close the mesh. A flat piece of wall has no film, and needs its own area again."""
+    return float(max(openings.areas_m2.sum(), np.linalg.norm(surface.area_vectors_m2.sum(axis=0))))
+
+
 def _dipoles(surface: Surface, low_m: np.ndarray, cell_m: float, shape: tuple[int, ...]) -> np.ndarray:
     """(6, n): the centre and the area vector of the wall in each cell that has some, in cells."""
     places, areas = (surface.vertices_m - low_m) / cell_m, surface.areas_m2 + 1e-30

@@ -93,7 +93,7 @@ def _field(camera: CameraModel, picture: np.ndarray | None, focal_px: float) -> 
 
 @kernel
 def _project(vertices_m: np.ndarray, t: np.ndarray, focal_px: float, side_px: int) -> np.ndarray:
-    """The `places` of `rasterize`, for the vertices in front of the camera `t`."""
+    """The `places` of `rasterize`, for the vertices in view of the camera `t`."""
     places, middle = np.full((len(vertices_m), 3), np.nan, np.float32), (side_px - 1) / 2
     for row in range(len(vertices_m)):
         a, b, c = vertices_m[row, 0], vertices_m[row, 1], vertices_m[row, 2]
@@ -102,7 +102,9 @@ def _project(vertices_m: np.ndarray, t: np.ndarray, focal_px: float, side_px: in
             x, y = t[0, 0] * a + t[0, 1] * b + t[0, 2] * c + t[0, 3], t[1, 0] * a + t[1, 1] * b + t[1, 2] * c + t[1, 3]
             range_m = np.sqrt(x * x + y * y + z * z)
             scale = focal_px / (range_m + z)
-            places[row, 0], places[row, 1], places[row, 2] = middle + scale * x, middle + scale * y, range_m
+            # A margin keeps the faces that reach into the buffer.
+            if scale * max(abs(x), abs(y)) < 1.3 * middle:
+                places[row, 0], places[row, 1], places[row, 2] = middle + scale * x, middle + scale * y, range_m
     return places
 
 

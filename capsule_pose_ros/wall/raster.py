@@ -16,6 +16,8 @@ def rasterize(places: np.ndarray, faces: np.ndarray, ranges: np.ndarray, shown: 
     ranges[:], shown[:] = np.inf, -1
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        if np.isnan(places[a, 2]):
+            continue
         ax, ay, bx, by, cx, cy = places[a, 0], places[a, 1], places[b, 0], places[b, 1], places[c, 0], places[c, 1]
         area = (bx - ax) * (cy - ay) - (cx - ax) * (by - ay)
         if not area < 0:

@@ -38,12 +38,15 @@ class Surfels(NamedTuple):
 
     @staticmethod
     def of(patches: Patches, colours_rgb: np.ndarray) -> Surfels:
-        away = np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1])
-        texels_m = np.sqrt(np.linalg.norm(away, axis=1))
-        return Surfels(patches.points_m, -unit(away), texels_m, patches.qualities, colours_rgb)
+        normals = unit(np.cross(patches.axes_m[:, 1], patches.axes_m[:, 0]))
+        return Surfels(patches.points_m, normals, texel_sizes_m(patches), patches.qualities, colours_rgb)
 
     def select(self, rows: np.ndarray) -> Surfels:
         return Surfels(*(column[rows] for column in self))
+
+
+def texel_sizes_m(patches: Patches) -> np.ndarray:
+    return np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
 
 
 def weigh(surfels: Surfels, depth_m: float) -> tuple[np.ndarray, np.ndarray]:
