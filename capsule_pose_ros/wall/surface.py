@@ -109,8 +109,7 @@ def model_surface(model: Model, step_share: float = SURFACE.step_share) -> Surfa
     if not isinstance(model, MapModel):
         raise InputError(f"{model.folder} is a `posenet` model, which holds no wall. Give a `map` model.")
     arrays = model.arrays
-    colours_rgb = getattr(arrays, "colours_rgb", None)
-    surface = build_surface(Map.from_arrays(arrays).patches, model.settings.depth_m, step_share, colours_rgb)
+    surface = build_surface(Map.from_arrays(arrays).patches, model.settings.depth_m, step_share, arrays.colours_rgb)
     field = LabelField(*(getattr(arrays, name) for name in LabelField._fields))
     return replace(surface, labels=LabelCorrection(field) if len(field.bump_steps) else None)
 
