@@ -25,6 +25,17 @@ stay_on_this_machine()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture
+def browser():
+    """A real Chromium, which can reach loopback alone."""
+    from browser import MISSING, is_installed, open_browser
+
+    if not is_installed():
+        pytest.skip(MISSING)
+    with open_browser() as opened:
+        yield opened
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-ros", action="store_true", help="fail if a test is skipped for want of ROS")
 

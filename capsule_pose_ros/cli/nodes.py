@@ -25,6 +25,7 @@ def run_node(name: str) -> int:
 camera_node = partial(run_node, "camera_node")
 pose_node = partial(run_node, "pose_node")
 mocap_node = partial(run_node, "mocap_node")
+view_node = partial(run_node, "view_node")
 
 if __name__ == "__main__":
     sys.exit(run_node(sys.argv[1]))

@@ -18,6 +18,7 @@ PRIOR = "capsule/prior"
 CLEARANCE, COVERAGE = "capsule/clearance", "capsule/coverage"
 MATCHES = "capsule/image"
 MAP, PATCHES, WALL = "capsule/map", "capsule/patches", "capsule/wall"
+VIEW_ADDRESS = "view/address"
 
 TRUTH = "mocap/pose"
 RAW_BODIES = RAW_CAPSULE, RAW_PHANTOM = "mocap/raw/capsule", "mocap/raw/phantom"

@@ -1,0 +1,78 @@
+"""The wall of the map in force, and what of it this run has looked at."""
+
+from collections import deque
+from typing import NamedTuple
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.world_frame import piece_number
+from capsule_pose_ros.ros.view.scene import NO_POINTS, Scene
+from capsule_pose_ros.wall.coverage import Coverage
+from capsule_pose_ros.wall.surface import mesh_surfels
+from capsule_pose_ros.wall.surfels import Surfels
+
+# About 1.4 mm in a stomach: half the triangles of an exported wall, which a browser without a GPU still draws.
+STEP_SHARE = 1 / 22
+MAX_DOTS = 8000
+# Poses wait while the wall is meshed: a minute of the fastest camera.
+MAX_WAITING_POSES = 3000
+
+
+class LiveMap(NamedTuple):
+    frame_id: str
+    surfels: Surfels
+    depth_m: float
+
+
+class Source(NamedTuple):
+    """What the map is of. Another one starts the coverage afresh. `model` is None where the run itself is the map."""
+
+    model: str | None
+    grows: bool
+    camera: CameraModel
+    lap: int
+
+
+class LiveWall:
+    """One thread may set `map` and `source` and append to `poses`, while another calls `update`."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.map: LiveMap | None = None
+        self.source: Source | None = None
+        self.poses: deque[tuple[str, Pose]] = deque(maxlen=MAX_WAITING_POSES)
+        self.seen_share: float | None = None
+        self._scene = scene
+        self._shown: tuple[LiveMap | None, Source | None] = None, None
+        self._coverage: Coverage | None = None
+        self._covered: tuple[str, Source] | None = None
+
+    def update(self) -> None:
+        live, source = self.map, self.source
+        if live is None or source is None:
+            return
+        if is_new := live is not self._shown[0] or source != self._shown[1]:
+            self._shown = live, source
+            self._mesh(live, source)
+        self._scene.tidy()
+        if self._coverage is None or self._covered != (live.frame_id, source):
+            self.seen_share = None
+            return
+        while self.poses:
+            frame_id, world_T_camera = self.poses.popleft()
+            if frame_id == live.frame_id:
+                self._coverage.add(world_T_camera)
+        if is_new or self._coverage.share != self.seen_share:
+            self._scene.show_coverage(self._coverage.seen)
+            self.seen_share = self._coverage.share
+
+    def _mesh(self, live: LiveMap, source: Source) -> None:
+        points_m = live.surfels.points_m
+        surface = mesh_surfels(live.surfels, live.depth_m, STEP_SHARE) if len(points_m) else None
+        self._scene.show_wall(surface, points_m[:: len(points_m) // MAX_DOTS + 1] if source.grows else NO_POINTS)
+        # A map that the run has made is all seen. The model's coverage waits for such a piece to be joined to it.
+        if surface is None or not len(surface) or source.model is None or piece_number(live.frame_id):
+            return
+        if self._coverage and self._covered == (live.frame_id, source):
+            self._coverage.use(surface)
+        else:
+            self._coverage, self._covered = Coverage(surface, source.camera), (live.frame_id, source)
