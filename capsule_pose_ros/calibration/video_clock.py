@@ -9,7 +9,7 @@ import numpy as np
 import poselib
 from scipy.stats import siegelslopes
 
-from capsule_pose_ros.calibration.image_motion import ImageMotion, Span
+from capsule_pose_ros.calibration.image_motion import STRETCHES, ImageMotion, Span
 from capsule_pose_ros.calibration.tracker import smoothed
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.delay import find_time_offset
@@ -44,6 +44,14 @@ class VideoClockSettings(NamedTuple):
     min_drift_ns: int = 25_000_000
     # A larger drift than this is taken for a failed search, and is ignored.
     max_drift: float = 0.05
+    # Where the turns of a short video fail, its corners are tried at offsets this far apart, over a take up to this long.
+    scan_step_ns: int = 100_000_000
+    max_scan_ns: int = 3600 * 10**9
+    # An offset this far from the best one is a rival, and must leave this many times more of the motion unexplained.
+    rival_ns: int = 10**9
+    clear_lead: float = 1.5
+    # Without turns to confirm it, the offset must be known to this deviation.
+    max_deviation_ns: int = 40_000_000
 
 
 VIDEO_CLOCK = VideoClockSettings()
@@ -70,6 +78,40 @@ def find_video_clock(frames: Iterable[Frame], camera: CameraModel, truth: Trajec
 
 
 def _line_up(turns: Trajectory, motion: ImageMotion, truth: Trajectory) -> VideoClock:
+    try:
+        return _by_turns(turns, motion, truth)
+    except InputError:
+        # A few seconds of gentle turns, blurred by compression, look like any others. The travel still tells them apart.
+        if clock := _by_corners(motion, truth):
+            return clock
+        raise
+
+
+def _by_corners(motion: ImageMotion, truth: Trajectory) -> VideoClock | None:
+    """The one offset at which the poses explain the corners' motion. Only a video too short to drift is tried."""
+    if len(motion.rays) < STRETCHES or len(truth) < 2:
+        return None
+    if np.ptp(motion.stamps_ns) > 2 * VIDEO_CLOCK.stretch_ns or np.ptp(truth.stamps_ns) > VIDEO_CLOCK.max_scan_ns:
+        return None
+
+    def misfit_rad(delay_ns: int) -> float:
+        logs = np.log(motion.misfits_rad(truth, delay_ns))
+        return float(np.exp(np.nanmean(logs))) if np.isfinite(logs).mean() > 0.5 else np.inf
+
+    middle_ns = int(motion.stamps_ns[len(motion.rays) // 2, 0])
+    delays_ns = middle_ns - np.arange(truth.stamps_ns[0], truth.stamps_ns[-1], VIDEO_CLOCK.scan_step_ns)
+    misfits_rad = np.array([misfit_rad(delay_ns) for delay_ns in delays_ns.tolist()])
+    delay_ns = int(delays_ns[misfits_rad.argmin()])
+    rivals_rad = misfits_rad[np.abs(delays_ns - delay_ns) > VIDEO_CLOCK.rival_ns]
+    if not rivals_rad.min(initial=np.inf) > VIDEO_CLOCK.clear_lead * misfits_rad.min():
+        return None
+    delay_ns += replace(motion, stamps_ns=motion.stamps_ns - delay_ns).best_delay_ns(truth, VIDEO_CLOCK.scan_step_ns)
+    deviation_ns = motion.delay_deviation_ns(truth, delay_ns)
+    is_sure = motion.is_explained(truth, delay_ns) and deviation_ns <= VIDEO_CLOCK.max_deviation_ns
+    return VideoClock(-delay_ns, 0.0, 2 * deviation_ns) if is_sure else None
+
+
+def _by_turns(turns: Trajectory, motion: ImageMotion, truth: Trajectory) -> VideoClock:
     clock = fit_clock(turns, truth)
     # Turns say little of the time in slow motion. Where the corners land depends on the travel too.
     motion = replace(motion, stamps_ns=clock.to_mocap(motion.stamps_ns))
