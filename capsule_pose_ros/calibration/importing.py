@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from capsule_pose_ros.calibration.board_recording import size_of
 from capsule_pose_ros.calibration.tracker import PoseFile
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
@@ -19,10 +18,11 @@ from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.camera_yaml import read_camera
-from capsule_pose_ros.formats.image import EncodedFrame, check_fits, decode_compressed, deinterlaced
-from capsule_pose_ros.formats.image_folder import ImageFolder, image_files, read_image_folder
+from capsule_pose_ros.formats.clip import StereoClip, VideoClip, read_clip
+from capsule_pose_ros.formats.image import AnyFrame, decode_compressed, deinterlaced
+from capsule_pose_ros.formats.image_folder import ImageFolder
 from capsule_pose_ros.formats.rig import Rig, load_rig, read_rig
-from capsule_pose_ros.formats.run import check_length, is_run, write_run
+from capsule_pose_ros.formats.run import check_length, guessed_camera, is_guessed, is_run, write_run
 from capsule_pose_ros.formats.video import Video
 from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 from capsule_pose_ros.runtime.progress import progress
@@ -46,6 +46,9 @@ class ImportOptions:
     poses: PoseFile | None = None
     offset: float | None = None
     rate: float | None = None
+    right: Path | None = None
+    side_by_side: bool = False
+    left_only: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +56,22 @@ class _Content:
     """`suffix` is the format for frames that come as pixels. `notes` tell the user what was chosen for them."""
 
     camera: CameraModel
-    frames: Iterable[Frame | EncodedFrame]
+    frames: Iterable[AnyFrame]
     listed_frames: int
     truth: Trajectory | None
     world_frame_id: str = DEFAULT_WORLD_FRAME_ID
     suffix: str = ".png"
     notes: list[str] = field(default_factory=list)
+    right: RightCamera | None = None
+    video: Video | None = None
 
 
 def import_run(source: Path, out: Path, options: ImportOptions) -> str:
     """Writes the run, whole or not at all, and returns a summary for the user."""
-    check_output(out, inputs=[source, options.calibration, options.rig, options.poses.path if options.poses else None])
+    check_output(
+        out,
+        inputs=[source, options.right, options.calibration, options.rig, options.poses.path if options.poses else None],
+    )
     content = _read(source, options)
     check_length(source, content.listed_frames)
     stamps_ns: list[int] = []
@@ -71,7 +79,7 @@ def import_run(source: Path, out: Path, options: ImportOptions) -> str:
     def posed() -> int:
         return int(content.truth.interpolate(np.array(stamps_ns))[1].sum()) if content.truth else 0
 
-    def frames() -> Iterator[Frame | EncodedFrame]:
+    def frames() -> Iterator[AnyFrame]:
         for frame in progress(content.frames, "Importing", content.listed_frames):
             stamps_ns.append(frame.stamp_ns)
             yield _deinterlace(frame) if options.deinterlace else frame
@@ -81,10 +89,22 @@ def import_run(source: Path, out: Path, options: ImportOptions) -> str:
                 "were stamped by one clock, and that the bodies were tracked."
             )
 
-    count = write_run(out, content.camera, frames(), content.truth, content.world_frame_id, content.suffix)
+    count = write_run(
+        out, content.camera, frames(), content.truth, content.world_frame_id, content.suffix, content.right
+    )
     lines = [f"{out}: {count} frames over {(stamps_ns[-1] - stamps_ns[0]) / 1e9:.1f} s, {posed()} with ground truth."]
-    if count < content.listed_frames:
-        lines.append(f"{content.listed_frames - count} frames were missing, damaged or out of order, and are left out.")
+    if (left_out := content.video.left_out if content.video else content.listed_frames - count) > 0:
+        lines.append(f"{left_out} frames were missing, damaged or out of order, and are left out.")
+    if content.video and (early_s := content.video.shortfall_s):
+        lines.append(f"The frames end {early_s:.1f} s before the file does. It is damaged, or its sound runs on.")
+    if content.right:
+        lines.append(
+            f"Stereo, with a baseline of {1e3 * np.linalg.norm(content.right.left_T_right.position_m):.2f} mm."
+        )
+    if is_guessed(content.camera):
+        lines.append(
+            "The run has no calibration, so only `train` can read it, and estimates the lens. See --calibration."
+        )
     return "\n".join(lines + content.notes)
 
 
@@ -98,15 +118,17 @@ def _read(source: Path, options: ImportOptions) -> _Content:
     if is_bag(source):
         reader = _read_bag
     elif source.is_file():
-        return _read_video(source, options)
+        return _read_clip(source, options)
     elif c3vd.is_c3vd(source):
         reader = _read_c3vd
     elif endoslam.is_endoslam(source):
         reader = _read_endoslam
     else:
-        return _read_folder(source, options)
-    if options.poses:
-        raise InputError(f"--poses is for a video or a folder of images, and {source} is neither. Leave it out.")
+        return _read_clip(source, options)
+    for name in "poses", "right", "side_by_side":
+        if getattr(options, name):
+            option = "--" + name.replace("_", "-")
+            raise InputError(f"{option} is for a video or a folder of images, and {source} is neither. Leave it out.")
     return reader(source, options)
 
 
@@ -115,7 +137,11 @@ def _read_bag(path: Path, options: ImportOptions) -> _Content:
         raise InputError(f"{path} is a bag, whose frames have their own times. Leave --rate out.")
     rig, mounting = load_rig(options.rig), _BODY_T_CAMERA.get(options.pose_frame or "")
     bag = BagRun(path, rig, options.image_topic, options.pose_topic, options.body, options.calibration, mounting)
-    content = _Content(bag.camera, bag.stored_frames(), len(bag), None, notes=[f"Images: {bag.image_topic}."])
+    if options.left_only:
+        bag.right_topic = None
+    notes = [f"Images: {bag.image_topic}{f' and {bag.right_topic}' if bag.right else ''}."]
+    camera = bag.recorded_camera = bag.recorded_camera or guessed_camera(*bag.frame_size())
+    content = _Content(camera, bag.stored_frames(), len(bag), None, notes=notes, right=bag.right)
     if options.pose_frame == "none" or not (rig or bag.has_poses):
         return content
     truth = bag.truth()
@@ -133,7 +159,7 @@ def _read_c3vd(path: Path, options: ImportOptions) -> _Content:
             f"{path} is from a later version of C3VD, whose lens is not the one that is built in. "
             "Give its calibration with --calibration."
         )
-    content = _images(images, _camera(path, options, images.size) if options.calibration else c3vd.CAMERA, options)
+    content = _images(images, _camera(options, images.size) if options.calibration else c3vd.CAMERA, options)
     if options.pose_frame == "none":
         return content
     truth = c3vd.read_truth(path, options.rate)
@@ -144,7 +170,7 @@ def _read_c3vd(path: Path, options: ImportOptions) -> _Content:
 
 def _read_endoslam(path: Path, options: ImportOptions) -> _Content:
     images = endoslam.read_images(path, options.rate)
-    content = _images(images, _camera(path, options, images.size), options)
+    content = _images(images, _camera(options, images.size), options)
     if options.pose_frame == "none":
         return content
     truth, rig = endoslam.read_truth(path, options.rate), _rig(path, options)
@@ -153,40 +179,29 @@ def _read_endoslam(path: Path, options: ImportOptions) -> _Content:
     return replace(content, truth=rig.camera_trajectory(truth), world_frame_id=rig.world_frame_id)
 
 
-def _read_folder(path: Path, options: ImportOptions) -> _Content:
-    if not image_files(path):
-        raise InputError(
-            f"{path} is not a bag, holds no images, and has neither EndoSLAM's Frames folder nor C3VD's frames. "
-            "Give the folder of one recording."
-        )
-    images = read_image_folder(path, options.rate)
-    if options.poses and images.rate_hz and not options.rate:
+def _read_clip(path: Path, options: ImportOptions) -> _Content:
+    clip = read_clip(path, options.rate)
+    if options.poses and isinstance(clip, ImageFolder) and clip.rate_hz and not options.rate:
         raise InputError(
             f"The images in {path} have no times to pair with {options.poses.path}. "
             "Give their frames per second with --rate."
         )
-    camera = _camera(path, options, images.size)
-    return _paired(_images(images, camera, options), images.frames(camera), options)
+    if not (options.right or options.side_by_side):
+        camera = _camera(options, clip.size)
+        return _paired(_images(clip, camera, options), clip.frames(camera), options)
+    if not options.calibration:
+        raise InputError(f"{path} comes without a stereo calibration. Give the left camera's file with --calibration.")
+    pair = StereoClip(path, clip, options.right, options.calibration, options.rate)
+    content = replace(_images(clip, pair.camera, options), frames=pair.stored_frames(), right=pair.right)
+    return _paired(content, pair.left_frames(), options)
 
 
-def _read_video(path: Path, options: ImportOptions) -> _Content:
-    video = Video(path, options.rate)
-    video.require_frame_times()
-    camera = _camera(path, options, lambda: size_of(video.frames(), path))
-
-    def frames() -> Iterator[Frame]:
-        for frame in video.frames():
-            check_fits(path, frame.image_bgr, camera)
-            yield frame
-
-    check_length(path, video.listed_frames)
-    return _paired(_Content(camera, frames(), video.listed_frames, None, suffix=".jpg"), frames(), options)
-
-
-def _images(images: ImageFolder, camera: CameraModel, options: ImportOptions) -> _Content:
-    content = _Content(camera, images.stored_frames(camera), len(images.files), None)
-    if images.rate_hz and not options.rate:
-        content.notes.append(f"The images have no times, and are stamped at {images.rate_hz:g} frames/s. See --rate.")
+def _images(clip: ImageFolder | VideoClip, camera: CameraModel, options: ImportOptions) -> _Content:
+    content = _Content(camera, clip.stored_frames(camera), len(clip), None)
+    if isinstance(clip, VideoClip):
+        return replace(content, suffix=".jpg", video=clip.video)
+    if clip.rate_hz and not options.rate:
+        content.notes.append(f"The images have no times, and are stamped at {clip.rate_hz:g} frames/s. See --rate.")
     return content
 
 
@@ -203,6 +218,10 @@ def _paired(content: _Content, watched: Iterable[Frame], options: ImportOptions)
     if options.offset is not None:
         clock = VideoClock(round(Decimal(str(options.offset)) * 10**9))
     else:
+        if is_guessed(content.camera):
+            raise InputError(
+                f"Pairing with {poses.path} needs the lens. Give --calibration, or the offset with --offset."
+            )
         shown = progress(watched, "Finding the time offset", content.listed_frames)
         try:
             clock = find_video_clock(shown, content.camera, truth)
@@ -216,10 +235,8 @@ def _paired(content: _Content, watched: Iterable[Frame], options: ImportOptions)
     return replace(content, frames=shifted, truth=truth, world_frame_id=rig.world_frame_id, notes=notes)
 
 
-def _camera(source: Path, options: ImportOptions, frame_size: Callable[[], tuple[int, int]]) -> CameraModel:
-    if not options.calibration:
-        raise InputError(f"{source} comes without a camera calibration. Give one with --calibration.")
-    return read_camera(options.calibration, frame_size)
+def _camera(options: ImportOptions, frame_size: Callable[[], tuple[int, int]]) -> CameraModel:
+    return read_camera(options.calibration, frame_size) if options.calibration else guessed_camera(*frame_size())
 
 
 def _rig(source: Path, options: ImportOptions) -> Rig:
@@ -233,6 +250,9 @@ def _rig(source: Path, options: ImportOptions) -> Rig:
     )
 
 
-def _deinterlace(frame: Frame | EncodedFrame) -> Frame:
-    image_bgr = frame.image_bgr if isinstance(frame, Frame) else decode_compressed(frame.data)
-    return Frame(frame.stamp_ns, deinterlaced(image_bgr))
+def _deinterlace(frame: AnyFrame) -> Frame:
+    if isinstance(frame, Frame):
+        images = [each for each in (frame.image_bgr, frame.right_bgr) if each is not None]
+    else:
+        images = [decode_compressed(each) for each in (frame.data, frame.right_data) if each]
+    return Frame(frame.stamp_ns, *map(deinterlaced, images))

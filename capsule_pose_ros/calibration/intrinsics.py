@@ -1,6 +1,7 @@
 """`calibrate camera`: finds the lens from a recording of the board."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,20 +63,39 @@ def calibrate_camera(recording: BoardRecording, out: Path, lens: str = "auto") -
     """Writes the calibration only if it passes its checks, and returns the report."""
     check_output(out, inputs=[recording.path])
     detections = recording.detections(LENS_FRAMES)
+    result = checked_lens(recording, detections, lens)
+    with whole(out) as draft:
+        draft.write_text(format_camera(result.camera))
+    return f"{lens_report(detections, result, result.camera)}\nWrote {out}"
+
+
+def checked_lens(recording: BoardRecording, detections: BoardDetections, lens: str) -> LensCalibration:
     with recording.named_in_errors():
         result = calibrate_lens(detections, lens)
-    camera = result.camera
-    check_lens(f"The lens that fits {recording.path}", camera)
-    with whole(out) as draft:
-        draft.write_text(format_camera(camera))
+    check_lens(f"The lens that fits {recording.path}", result.camera)
+    return result
+
+
+def lens_report(detections: BoardDetections, result: LensCalibration, camera: CameraModel) -> str:
     return (
         f"Board found in {len(detections.stamps_ns)} of {detections.frames_searched} frames searched.\n"
         f"Lens:      {camera.distortion_model}, {camera.width}x{camera.height}, focal {camera.fx:.1f} {camera.fy:.1f}, "
         f"centre {camera.cx:.1f} {camera.cy:.1f} (+/- {2 * result.uncertainty_px:.2f} px)\n"
         f"Fitted:    {result.rms_px:.2f} px RMS on {result.views} views\n"
-        f"Held out:  {result.held_out_rms_px:.2f} px RMS, the median of {result.held_out_views} views\n"
-        f"Wrote {out}"
+        f"Held out:  {result.held_out_rms_px:.2f} px RMS, the median of {result.held_out_views} views"
     )
+
+
+def lens_values(camera: CameraModel) -> np.ndarray:
+    """What is fitted. Higher radial terms would fit noise, and bend the picture's corners, which no board reaches."""
+    terms = 3 if camera.distortion_model == "equidistant" else 4
+    return np.array([camera.fx, camera.fy, camera.cx, camera.cy, *camera.distortion[:terms]])
+
+
+def with_values(camera: CameraModel, values: np.ndarray) -> CameraModel:
+    fx, fy, cx, cy, *distortion = values.tolist()
+    distortion += [0.0] * (len(camera.distortion) - len(distortion))
+    return replace(camera, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(distortion))
 
 
 def calibrate_lens(detections: BoardDetections, lens: str = "auto") -> LensCalibration:
@@ -128,13 +148,7 @@ def _first_guess(corners_px: np.ndarray, width: int, height: int, model: str) ->
 
 def _fit(start: CameraModel, corners_px: np.ndarray) -> tuple[CameraModel, float, float]:
     """The lens, its residual and its uncertainty. The board's poses are solved anew for each lens that is tried."""
-    poses = locate_board(start, corners_px)
-
-    def lens(values: np.ndarray) -> CameraModel:
-        fx, fy, cx, cy, *distortion = values.tolist()
-        # Higher radial terms stay zero: they fit noise, and then bend the picture's corners, which no board reaches.
-        distortion += [0.0] * (len(start.distortion) - len(distortion))
-        return replace(start, fx=fx, fy=fy, cx=cx, cy=cy, distortion=tuple(distortion))
+    poses, lens = locate_board(start, corners_px), partial(with_values, start)
 
     def errors_px(values: np.ndarray) -> np.ndarray:
         return locate_board(lens(values), corners_px, poses).errors_px.ravel()
@@ -147,9 +161,7 @@ def _fit(start: CameraModel, corners_px: np.ndarray) -> tuple[CameraModel, float
         # What a change of pose can make up for says nothing about the lens.
         return (by_lens - poses.jacobians @ (np.linalg.pinv(poses.jacobians) @ by_lens)).reshape(-1, len(values))
 
-    terms = 3 if start.distortion_model == "equidistant" else 4
-    values = [start.fx, start.fy, start.cx, start.cy, *start.distortion[:terms]]
-    result = least_squares(errors_px, values, jacobian, x_scale="jac", ftol=1e-6, max_nfev=60)
+    result = least_squares(errors_px, lens_values(start), jacobian, x_scale="jac", ftol=1e-6, max_nfev=60)
     variance = np.mean(result.fun**2)
     deviations = np.sqrt(variance * (np.linalg.pinv(result.jac, rcond=1e-15) ** 2).sum(axis=1))
     return lens(result.x), float(np.sqrt(2 * variance)), float(deviations[:4].max())

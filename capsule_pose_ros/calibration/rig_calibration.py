@@ -15,7 +15,8 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import check_output, whole
-from capsule_pose_ros.formats.bag_run import BagRun, read_bag_mocap
+from capsule_pose_ros.formats.bag_mocap import read_bag_mocap
+from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.camera_yaml import read_camera
 from capsule_pose_ros.formats.rig import MAX_LATENCY_S, Rig, format_rig

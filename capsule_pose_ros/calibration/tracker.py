@@ -8,7 +8,7 @@ import numpy as np
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import unit, z_up_T_world
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.formats.bag_run import read_bag_mocap
+from capsule_pose_ros.formats.bag_mocap import read_bag_mocap
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.motive import is_motive
 from capsule_pose_ros.formats.poses import read_poses

@@ -44,7 +44,7 @@ class VideoClockSettings(NamedTuple):
     min_drift_ns: int = 25_000_000
     # A larger drift than this is taken for a failed search, and is ignored.
     max_drift: float = 0.05
-    # Where the turns of a short video fail, its corners are tried at offsets this far apart, over a take up to this long.
+    # Where the turns of a short video fail, its corners are tried at such steps, over a take up to this long.
     scan_step_ns: int = 100_000_000
     max_scan_ns: int = 3600 * 10**9
     # An offset this far from the best one is a rival, and must leave this many times more of the motion unexplained.
@@ -81,7 +81,7 @@ def _line_up(turns: Trajectory, motion: ImageMotion, truth: Trajectory) -> Video
     try:
         return _by_turns(turns, motion, truth)
     except InputError:
-        # A few seconds of gentle turns, blurred by compression, look like any others. The travel still tells them apart.
+        # A few seconds of gentle turns, blurred by compression, look like any others, but their travel does not.
         if clock := _by_corners(motion, truth):
             return clock
         raise

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from capsule_pose_ros.cli.arguments import add_images
-from capsule_pose_ros.cli.import_run import add_pose_file, read_pose_file
+from capsule_pose_ros.cli.arguments import add_images, positive
+from capsule_pose_ros.cli.import_run import add_pose_file, add_right_camera, read_pose_file
 from capsule_pose_ros.core.errors import InputError
 
 
@@ -22,6 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     camera.add_argument(
         "--lens", choices=("auto", "pinhole", "fisheye"), default="auto", help="default: the better fit"
     )
+    add_right_camera(camera).add_argument(
+        "--square", type=positive, metavar="MM", help="the side of the board's squares; calibrates both cameras"
+    )
     rig = step("rig", "Find the marker-to-camera offset, the phantom's pose and the camera's latency.", "rig.yaml")
     rig.add_argument("source", type=Path, metavar="SOURCE", help="a bag from `record`, or frames with --poses")
     rig.add_argument("--calibration", type=Path, metavar="FILE", help="from `calibrate camera`; default: the bag's")
@@ -37,11 +40,18 @@ def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.calibration.board_recording import BoardRecording
     from capsule_pose_ros.calibration.intrinsics import calibrate_camera
     from capsule_pose_ros.calibration.rig_calibration import calibrate_rig
+    from capsule_pose_ros.calibration.stereo_calibration import calibrate_stereo
 
-    recording = BoardRecording(
-        arguments.source, arguments.image_topic, arguments.deinterlace, vars(arguments).get("rate")
-    )
-    if arguments.step == "camera":
+    given = vars(arguments).get
+    stereo = given("right"), given("side_by_side", False)
+    recording = BoardRecording(arguments.source, arguments.image_topic, arguments.deinterlace, given("rate"), *stereo)
+    if given("square"):
+        print(calibrate_stereo(recording, arguments.out, arguments.square * 1e-3, arguments.lens))
+    elif any(stereo):
+        raise InputError(
+            "The baseline of a stereo pair needs the size of the board. Measure a square, and give --square."
+        )
+    elif arguments.step == "camera":
         print(calibrate_camera(recording, arguments.out, arguments.lens))
     elif arguments.body and not arguments.poses:
         raise InputError("--body is for --poses. Choose a bag's body with --pose-topic.")

@@ -30,9 +30,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--body", metavar="NAME", help="the capsule's rigid body in a Motive CSV, or its frame on TF")
     add_images(parser)
+    add_right_camera(parser).add_argument("--left-only", action="store_true", help="leave a bag's right camera out")
     add_pose_file(parser).add_argument(
         "--offset", type=float, metavar="S", help="the poses' time less the frames' (default: from the motion)"
     )
+
+
+def add_right_camera(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """The options that `calibrate camera` shares. Returns their group."""
+    group = parser.add_argument_group("a stereo capsule (a bag's right camera is found by its topic)")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--right", type=Path, metavar="SOURCE", help="the right camera's video or folder of images")
+    either.add_argument("--side-by-side", action="store_true", help="each frame holds the left and the right image")
+    return group
 
 
 def add_pose_file(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -13,7 +13,9 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.frame import Frame
 
+JPEG_QUALITY = 95
 MIN_IMAGE_SIDE_PX = 4
 MAX_IMAGE_SIDE_PX = 4096
 # Room for the largest image, uncompressed, with four channels of 16 bits.
@@ -31,6 +33,17 @@ class EncodedFrame:
     stamp_ns: int
     data: bytes
     right_data: bytes | None = None
+
+
+AnyFrame = Frame | EncodedFrame
+
+
+def encoded(frame: AnyFrame, suffix: str = ".png") -> EncodedFrame:
+    if isinstance(frame, EncodedFrame):
+        return frame
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
+    images = (image for image in (frame.image_bgr, frame.right_bgr) if image is not None)
+    return EncodedFrame(frame.stamp_ns, *(cv2.imencode(suffix, image, options)[1].tobytes() for image in images))
 
 
 def suffix_of(data: bytes) -> str:
@@ -65,22 +78,22 @@ def read_image(path: Path) -> np.ndarray:
     return decode_compressed(path.read_bytes(), path)
 
 
-def _decode(encoded: bytes, what: object, flags: int) -> tuple[np.ndarray, tuple[int, int]]:
-    if size := _declared_size(encoded):
+def _decode(data: bytes, what: object, flags: int) -> tuple[np.ndarray, tuple[int, int]]:
+    if size := _declared_size(data):
         check_size(*size, what)
         with suppress(cv2.error):
-            buffer, flags = np.frombuffer(encoded, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
-            if not _is_cut_jpeg(encoded) and (image := cv2.imdecode(buffer, flags)) is not None:
+            buffer, flags = np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
+            if not _is_cut_jpeg(data) and (image := cv2.imdecode(buffer, flags)) is not None:
                 return image, size
     raise InputError(f"{what} is cut short, damaged, or neither JPEG nor PNG. Check where it came from.")
 
 
-def _declared_size(encoded: bytes) -> tuple[int, int] | None:
+def _declared_size(data: bytes) -> tuple[int, int] | None:
     """From the header alone, as 100 kB can unpack to gigabytes. `PIL.Image.open` would not tell a huge image's size."""
     for name in _FORMATS:
         header = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
         with suppress(SyntaxError, OSError, ValueError, OverflowError, struct.error):
-            return header(io.BytesIO(encoded)).size
+            return header(io.BytesIO(data)).size
     return None
 
 

@@ -33,6 +33,9 @@ class ImageFolder:
         """Frame N is stamped N / `rate_hz`."""
         return ImageFolder({_stamp_ns(number, rate_hz): path for number, path in files.items()}, rate_hz)
 
+    def __len__(self) -> int:
+        return len(self.files)
+
     def size(self) -> tuple[int, int]:
         height, width, _ = read_image(self.files[min(self.files)]).shape
         return width, height

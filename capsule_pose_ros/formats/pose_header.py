@@ -111,7 +111,35 @@ def find_columns(table: Table, body: str | None = None, units: str | None = None
         raise InputError(f"{table.path} mentions {claim[1]}, but not in the names of its positions. {REMEDY}.")
     if units and columns.metres not in (None, METRES_PER_UNIT[units]):
         raise InputError(f"{table.path} declares another unit than {units}. Leave --units out.")
+    _check_later_headers(table, columns, len(row), body, units, partial)
     return columns
+
+
+def _check_later_headers(
+    table: Table, columns: Columns, width: int, body: str | None, units: str | None, partial: bool
+) -> None:
+    """Files that were joined keep their headers, and each must mean what the first one does."""
+
+    def meaning(each: Columns) -> Columns:
+        times = tuple((column, unit_ns or 10**9) for column, unit_ns in each.times)
+        return replace(each, times=times, metres=each.metres or METRES_PER_UNIT[units or "m"])
+
+    accepted = {tuple(cells) for cells in table.heading()}
+    for line, cells in table.later_comments():
+        if tuple(cells) in accepted:
+            continue
+        names, text = [_parse(*each) for each in enumerate(_column_names(cells, table.separator))], " ".join(cells)
+        if _is_header(names, width, table.separator):
+            try:
+                differs = meaning(_obey(names, width, table.separator, body, partial)) != meaning(columns)
+            except ValueError:
+                differs = True
+        else:
+            differs = bool(_SCALAR_FIRST.search(text)) and columns.pose[-1] == max(columns.pose)
+            differs |= bool(_OTHER_UNIT.search(text)) and meaning(columns).metres == 1
+        if differs:
+            raise table.error(line, "a second header gives other columns or units. Split the file there, or remove it")
+        accepted.add(tuple(cells))
 
 
 def _column_names(cells: list[str], separator: str) -> list[str]:

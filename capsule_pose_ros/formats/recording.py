@@ -10,10 +10,9 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.bag_run import BagRun
 from capsule_pose_ros.formats.bag_storage import is_bag
 from capsule_pose_ros.formats.camera_yaml import read_camera
-from capsule_pose_ros.formats.image import check_fits
+from capsule_pose_ros.formats.clip import VideoClip
 from capsule_pose_ros.formats.rig import Rig
-from capsule_pose_ros.formats.run import Run, check_length, is_run, read_run
-from capsule_pose_ros.formats.video import Video
+from capsule_pose_ros.formats.run import Run, is_run, read_run
 from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
 
 
@@ -25,13 +24,12 @@ class VideoRun:
     right = None
 
     def __init__(self, path: Path, calibration: Path | None = None, rate_hz: float | None = None) -> None:
-        self.video = Video(path, rate_hz)
+        self._clip = VideoClip(path, rate_hz)
+        self.video = self._clip.video
         self.recorded_camera = read_camera(calibration, lambda: self.video.size) if calibration else None
-        self.video.require_frame_times()
-        check_length(path, len(self))
 
     def __len__(self) -> int:
-        return self.video.listed_frames
+        return len(self._clip)
 
     @property
     def camera(self) -> CameraModel:
@@ -44,10 +42,7 @@ class VideoRun:
         return self.recorded_camera
 
     def frames(self) -> Iterator[Frame]:
-        for frame in self.video.frames():
-            if self.recorded_camera:
-                check_fits(self.video.path, frame.image_bgr, self.recorded_camera)
-            yield frame
+        return self._clip.frames(self.recorded_camera)
 
     def truth(self) -> Trajectory:
         raise InputError(f"{self.video.path} is a video, which holds no poses. Join it to some with `import`.")

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel, RightCamera
@@ -20,7 +19,7 @@ from capsule_pose_ros.core.gaps import GAPS, stray_stamps
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
-from capsule_pose_ros.formats.image import EncodedFrame, check_fits, read_image, suffix_of
+from capsule_pose_ros.formats.image import AnyFrame, check_fits, encoded, read_image, suffix_of
 from capsule_pose_ros.formats.stereo import format_stereo, paired, read_right_camera, unpaired_error
 from capsule_pose_ros.formats.table import Table
 from capsule_pose_ros.formats.text import read_text
@@ -30,7 +29,9 @@ from capsule_pose_ros.runtime.progress import parallel_map
 
 FORMAT_VERSION = 1
 MAX_FRAMES = 500_000
-JPEG_QUALITY = 95
+# The name of a lens that is only guessed: a fisheye that sees about 95 degrees across its longer side.
+UNCALIBRATED = "uncalibrated"
+GUESSED_FOCAL_SHARE = 0.6
 # More bad stamps than this are a fault of the whole list, such as times saved with too few decimals.
 MAX_BAD_STAMP_SHARE = 0.1
 
@@ -98,16 +99,30 @@ def is_run(path: Path) -> bool:
     return (path / "rgb.txt").is_file()
 
 
-def read_run(folder: Path) -> Run:
+def guessed_camera(width: int, height: int) -> CameraModel:
+    focal_px, centre = GUESSED_FOCAL_SHARE * max(width, height), ((width - 1) / 2, (height - 1) / 2)
+    return CameraModel(width, height, focal_px, focal_px, *centre, "equidistant", (0.0,) * 4, UNCALIBRATED)
+
+
+def is_guessed(camera: CameraModel) -> bool:
+    return camera == guessed_camera(camera.width, camera.height)
+
+
+def read_run(folder: Path, guess_lens: bool = False) -> Run:
+    """With `guess_lens`, a run without a calibration gets a `guessed_camera`, and no right one."""
     if not is_run(folder):
         cause = "has no rgb.txt" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {cause}. Give a run: a folder that `capsule-pose import` or `simulate` wrote.")
-    if not (folder / "camera.yaml").exists():
+    is_calibrated = (folder / "camera.yaml").exists()
+    if not (is_calibrated or guess_lens):
         raise InputError(f"{folder} has no camera.yaml. Copy the camera's calibration there.")
-    world_frame_id, camera = _read_world_frame_id(folder / "run.json"), read_camera(folder / "camera.yaml")
-    names = _read_index(folder / "rgb.txt")
+    world_frame_id, names = _read_world_frame_id(folder / "run.json"), _read_index(folder / "rgb.txt")
     stamps_ns = sorted(names)
     paths = [folder / names[at] for at in stamps_ns]
+    if not is_calibrated:
+        height, width, _ = read_image(paths[0]).shape
+        return Run(folder, guessed_camera(width, height), world_frame_id, np.array(stamps_ns, np.int64), paths)
+    camera = read_camera(folder / "camera.yaml")
     return Run(folder, camera, world_frame_id, np.array(stamps_ns, np.int64), paths, *_read_right(folder, stamps_ns))
 
 
@@ -134,7 +149,7 @@ def _read_fitting(path: Path, camera: CameraModel) -> np.ndarray:
 def write_run(
     folder: Path,
     camera: CameraModel,
-    frames: Iterable[Frame | EncodedFrame],
+    frames: Iterable[AnyFrame],
     truth: Trajectory | None,
     world_frame_id: str,
     suffix: str = ".jpg",
@@ -142,7 +157,7 @@ def write_run(
 ) -> int:
     """Streams the frames to disk and returns their number. `suffix` picks the format of those not yet encoded.
 
-    With a `right` camera it is a stereo run, and some frames must have a right image.
+    With a `right` camera it is a stereo run, and some frames must have a right image. A guessed lens is not stored.
     """
     with whole(folder) as draft:
         eyes, count = ("rgb", "rgb_right") if right else ("rgb",), 0
@@ -150,33 +165,26 @@ def write_run(
             (draft / eye).mkdir(parents=True)
         with ExitStack() as stack:
             indexes = [stack.enter_context((draft / f"{eye}.txt").open("w")) for eye in eyes]
-            for encoded in parallel_map(partial(_encode, suffix), frames):
+            for frame in parallel_map(partial(encoded, suffix=suffix), frames):
                 check_length(folder, count + 1)
-                for eye, index, data in zip(eyes, indexes, (encoded.data, encoded.right_data), strict=False):
+                for eye, index, data in zip(eyes, indexes, (frame.data, frame.right_data), strict=False):
                     if data:
                         name = f"{eye}/{count:06d}{suffix_of(data)}"
                         (draft / name).write_bytes(data)
-                        index.write(f"{format_stamp(encoded.stamp_ns)} {name}\n")
+                        index.write(f"{format_stamp(frame.stamp_ns)} {name}\n")
                 count += 1
             if right and not indexes[1].tell():
                 raise unpaired_error(f"the frames for {folder}")
         calibrations = format_stereo(camera, right) if right else (format_camera(camera),)
         for name, text in zip(("camera.yaml", "camera_right.yaml"), calibrations, strict=False):
-            (draft / name).write_text(text)
+            if not is_guessed(camera):
+                (draft / name).write_text(text)
         notes = {"format_version": FORMAT_VERSION, "world_frame_id": world_frame_id}
         (draft / "run.json").write_text(json.dumps(notes) + "\n")
         if truth is not None:
             with (draft / "groundtruth.txt").open("w") as file:
                 file.writelines(tum_lines(truth))
     return count
-
-
-def _encode(suffix: str, frame: Frame | EncodedFrame) -> EncodedFrame:
-    if isinstance(frame, EncodedFrame):
-        return frame
-    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if suffix == ".jpg" else []
-    images = (image for image in (frame.image_bgr, frame.right_bgr) if image is not None)
-    return EncodedFrame(frame.stamp_ns, *(cv2.imencode(suffix, image, options)[1].tobytes() for image in images))
 
 
 def check_length(path: Path, frames: int) -> None:

@@ -4,9 +4,11 @@ Each camera has a rotation R into a common, rectified orientation, and a project
 left camera's rectified frame is -t, so the right camera's P[0, 3] is -fx' times the baseline.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, overload
 
 import cv2
 import numpy as np
@@ -15,9 +17,11 @@ from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.camera_fields import read_fields
 from capsule_pose_ros.formats.camera_yaml import format_camera, read_camera
+from capsule_pose_ros.formats.image import AnyFrame, encoded
 
 # In this time a capsule that turns at 1 rad/s moves its picture by 0.3 px, which would pass for a change of depth.
 MAX_SKEW_NS = 2_000_000
@@ -84,8 +88,9 @@ def format_stereo(left: CameraModel, right: RightCamera) -> tuple[str, str]:
 
 
 def right_calibration_path(left_path: Path) -> Path:
-    """Where the right camera's file lies: `camera_right.yaml` beside `camera.yaml`."""
-    return left_path.with_stem(f"{left_path.stem}_right")
+    """Where the right camera's file lies: `camera_right.yaml` beside `camera.yaml`, `right.yaml` beside `left.yaml`."""
+    stem, count = re.subn(r"(?<![a-z])left(?![a-z])", "right", left_path.stem)
+    return left_path.with_stem(stem if count else f"{stem}_right")
 
 
 def paired(
@@ -98,6 +103,33 @@ def paired(
         while right and right[0] < stamp_ns - MAX_SKEW_NS:
             right = next(rights, None)
         yield left, right[1] if right and right[0] <= stamp_ns + MAX_SKEW_NS else None
+
+
+@overload
+def with_right(lefts: Iterable[Frame], rights: Iterable[Frame]) -> Iterator[Frame]: ...
+@overload
+def with_right(lefts: Iterable[AnyFrame], rights: Iterable[AnyFrame]) -> Iterator[AnyFrame]: ...
+def with_right(lefts: Iterable[AnyFrame], rights: Iterable[AnyFrame]) -> Iterator[AnyFrame]:
+    """The left camera's frames, each with the right one's of that time. Compressed images stay as they are."""
+    for left, right in paired(((each.stamp_ns, each) for each in lefts), ((each.stamp_ns, each) for each in rights)):
+        if right is None:
+            yield left
+        elif isinstance(left, Frame) and isinstance(right, Frame):
+            yield replace(left, right_bgr=right.image_bgr)
+        else:
+            yield replace(encoded(left), right_data=encoded(right).data)
+
+
+def halves(frame: Frame) -> Frame:
+    """Of a frame that holds the left camera's image and the right one's side by side."""
+    width = frame.image_bgr.shape[1] // 2
+    return Frame(frame.stamp_ns, frame.image_bgr[:, :width].copy(), frame.image_bgr[:, -width:].copy())
+
+
+def check_as_many(left: Path, left_count: int, right: Path, right_count: int) -> None:
+    """Images that have no times are paired by their order."""
+    if left_count != right_count:
+        raise InputError(f"{left} has {left_count} images, and {right} has {right_count}. Keep only whole pairs.")
 
 
 def unpaired_error(source: object) -> InputError:

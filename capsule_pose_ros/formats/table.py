@@ -69,9 +69,17 @@ class Table:
 
     def heading(self) -> list[list[str]]:
         """The cells of the lines above the first row, comments among them."""
-        lines = [line.lstrip("#%/ ") for line in self._lines[: self._first]]
-        separators = [self.separator if self.separator in line else _separator(line) for line in lines]
-        return [[cell.strip() for cell in cells] for cells in map(_split, lines, separators)]
+        return list(map(self._text_cells, self._lines[: self._first]))
+
+    def later_comments(self) -> Iterator[tuple[int, list[str]]]:
+        """The line number and cells of each comment below the first row, but for rows that were commented out."""
+        for number, line in enumerate(self._lines[self._first :], self._first + 1):
+            if "#" in line and _EMPTY_OR_COMMENT.match(line) and not _STARTS_WITH_NUMBER.match(line.lstrip("# ")):
+                yield number, self._text_cells(line)
+
+    def _text_cells(self, line: str) -> list[str]:
+        line = line.lstrip("#%/ ")
+        return [cell.strip() for cell in _split(line, self.separator if self.separator in line else _separator(line))]
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and cells, less the empty cells at its end."""

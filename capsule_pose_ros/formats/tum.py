@@ -112,7 +112,11 @@ def _tracked_rows(table: Table, columns: Columns, body: str | None) -> Iterator[
     if has_several and body not in bodies:
         cause = f"has no body {body}" if body else f"holds {len(bodies)} bodies"
         raise InputError(f"{table.path} {cause}. Choose one with --body: {', '.join(sorted(bodies)[:12])}.")
+    # Files that were joined repeat their header.
+    heading = table.heading()
     for line, cells in table.rows():
+        if heading and not cells[0][:1].isdecimal() and [each.strip() for each in cells] in heading:
+            continue
         if has_several and cell(cells, columns.body) != body:
             continue
         if columns.seen is None or cell(cells, columns.seen).lower() not in ("0", "0.0", "false", "no"):

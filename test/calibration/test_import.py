@@ -107,7 +107,6 @@ def test_jpegs_are_copied_and_bad_frames_left_out(imported, write_bag, messages,
     records[3][2].data = records[3][2].data[:-100]
     records[5][2].header = records[4][2].header
     bag = write_bag(records)
-    assert "--calibration" in imported(bag)
     run = imported(bag, "--calibration camera.yaml")
     kept = [record[2].data.tobytes() for index, record in enumerate(records) if index not in (3, 5)]
     assert [path.read_bytes() for path in run.image_paths] == kept and not run.has_truth

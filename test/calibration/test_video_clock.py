@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.calibration.tracker import smoothed
-from capsule_pose_ros.calibration.video_clock import find_video_clock, fit_clock
+from capsule_pose_ros.calibration.video_clock import _line_up, _watch, find_video_clock, fit_clock
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
@@ -58,3 +58,13 @@ def test_a_noisy_tracker_on_a_wall_clock_is_lined_up_within_the_margin(video):
 def test_poses_that_only_turn_alike_are_refused(video, tracked):
     with pytest.raises(InputError, match="do not explain"):
         find_video_clock(video, CAPSULE.camera, replace(tracked, positions_m=-tracked.positions_m))
+
+
+def test_where_the_turns_say_nothing_the_corners_give_the_offset(video):
+    turns, motion = _watch(video, CAPSULE.camera)
+    still = replace(turns, quats_xyzw=np.tile([0.0, 0, 0, 1], (len(turns), 1)))
+    take = CAPSULE.path.trajectory(np.arange(-150, 450) * 10**9 // 30)
+    clock = _line_up(still, motion, replace(take, stamps_ns=take.stamps_ns + 7_123_000_000))
+    assert abs(clock.offset_ns - 7_123_000_000) <= clock.uncertainty_ns < 40_000_000
+    with pytest.raises(InputError, match="do not turn alike"):
+        _line_up(still, motion, take.select(slice(380, None)))

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
-from capsule_pose_ros.formats.run import JPEG_QUALITY, read_run
+from capsule_pose_ros.formats.image import JPEG_QUALITY
+from capsule_pose_ros.formats.run import read_run
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "data" / "stomach" / "train"

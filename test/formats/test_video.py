@@ -1,3 +1,6 @@
+import re
+
+import av
 import cv2
 import numpy as np
 import pytest
@@ -56,3 +59,28 @@ def test_text_is_no_video(tmp_path):
     (tmp_path / "rgb.txt").write_text("1000.000000 rgb/000000.jpg\n" * 300)
     with pytest.raises(InputError, match="is not a video"):
         Video(tmp_path / "rgb.txt")
+
+
+def test_a_damaged_frame_costs_only_itself_and_a_cut_file_is_noticed(tmp_path):
+    data = (path := write_video(tmp_path / "a.avi", "MJPG", 25)).read_bytes()
+    starts = [found.start() for found in re.finditer(b"\xff\xd8", data)]
+    path.write_bytes(data[: starts[4]] + bytes(starts[5] - starts[4] - 8) + data[starts[5] - 8 :])
+    for video in Video(path), Video(path, 25):
+        assert times_ms(video) == [at for at in range(0, 400, 40) if at != 160]
+        assert (video.left_out, video.shortfall_s) == (1, 0)
+    path.write_bytes(data[: starts[3] - 8])
+    assert len(times_ms(video := Video(path))) == 3 and video.shortfall_s == pytest.approx(0.28)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.flv"])
+def test_a_varying_rate_is_no_loss_of_frames(tmp_path, name):
+    with av.open(tmp_path / name, "w") as file:
+        stream = file.add_stream("libx264", 25)
+        stream.width, stream.height = 64, 48
+        for number, image in enumerate(IMAGES):
+            frame = av.VideoFrame.from_ndarray(image, "bgr24")
+            frame.pts = number + number // 2
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    video = Video(tmp_path / name)
+    assert len(times_ms(video)) == 10 < video.listed_frames and (video.left_out, video.shortfall_s) == (0, 0)

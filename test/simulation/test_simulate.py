@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from capsule_pose_ros.cli.main import main
-from capsule_pose_ros.formats.run import JPEG_QUALITY, read_run
+from capsule_pose_ros.formats.image import JPEG_QUALITY
+from capsule_pose_ros.formats.run import read_run
 from capsule_pose_ros.simulation.anatomy import Anatomy, Peristalsis
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.conditions import DIRTY, SENSOR
