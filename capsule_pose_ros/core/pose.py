@@ -50,6 +50,10 @@ class Pose:
     def inverse(self) -> Pose:
         return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m @ self.rotation)
 
+    def orthonormal(self) -> Pose:
+        """Without the rounding errors that a long chain of products leaves in the rotation."""
+        return Pose(self.rotation @ (1.5 * np.eye(3) - 0.5 * self.rotation.T @ self.rotation), self.position_m)
+
     def apply(self, points_m: np.ndarray) -> np.ndarray:
         """Takes points of shape (..., 3) from frame b to frame a."""
         return points_m @ self.rotation.T + self.position_m

@@ -43,6 +43,8 @@ class Localizer:
         self._eyes = [Eye(camera, Pose.identity()), *([Eye(right.camera, right.left_T_right)] if right else [])]
         for name, eye in zip(("The camera", "The right camera"), self._eyes, strict=False):
             check_lens(name, eye.camera)
+        if model:
+            self._eyes = [eye._replace(camera=model.card.lens_for(eye.camera)) for eye in self._eyes]
         self._tolerances = tolerances or (model.card.tolerances if model else ORGAN_TOLERANCES)
         self._world = self._open_world(background)
         self.reset()
@@ -132,12 +134,15 @@ class Localizer:
 
     def _open_world(self, background: bool) -> World:
         if self.model and not self.explores:
-            return World(self.model, self._eyes, self._tolerances, self.single_frame)
+            return World(Tracker(self.model, self._eyes, self._tolerances, self.single_frame), self._tolerances)
         if isinstance(self.model, PosenetModel):
             raise InputError(f"{self.model.folder} is a posenet model, which has no map to grow. Use a `map` model.")
         if self.single_frame:
             raise InputError("A map cannot grow from frames that are judged alone. Give a model, and do not explore.")
-        raise InputError("This build cannot explore yet. Give a model.")
+        # The mapper's libraries would cost every other node start-up time and memory.
+        from capsule_pose_ros.localization.explorer import Explorer
+
+        return Explorer(self.model, self._eyes, self._tolerances, background)
 
     def _as_bgr(self, frame: Frame) -> list[np.ndarray]:
         """The images that have come, left first."""

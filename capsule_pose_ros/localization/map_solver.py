@@ -100,14 +100,18 @@ class MapSolver:
         self.aligner.use(index)
         self._wall.forget_rows()
         if new_T_old:
-            self._forget_track()
+            self.sweep.move(new_T_old)
         if new_T_old and self._last_T_map:
             self._last_T_map = self._last_T_map @ new_T_old.inverse()
+
+    def prepare(self, image_bgr: np.ndarray) -> np.ndarray:
+        """The image's pyramid."""
+        return build_pyramid(self.rectify(image_bgr))
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float = 0.0) -> Fix | Reason:
         if guess is None:
             self._forget_track()
-        self.pyramid = pyramid = build_pyramid(self.rectify(image_bgr))
+        self.pyramid = pyramid = self.prepare(image_bgr)
         self.sweep.advance(period_s)
         search = Search(self.aligner, pyramid, Forecast(self.sweep, SOLVER.assumed_displacement * self._displacement_m))
         tracked = self._track(search, (guess @ self._correction).inverse()) if guess else None

@@ -38,18 +38,20 @@ class _RefuseCompiling(Listener):
 
 
 @cache
-def load_kernels() -> None:
+def load_kernels(mapping: bool = False) -> None:
     """Where the cache lacks them, another process fills it: the compiler never gives back the 120 MB that it takes."""
     try:
         with install_listener("numba:compile", _RefuseCompiling()):
-            _call_kernels()
+            _call_kernels(mapping)
     except _NotCached:
         print("Compiling the localizer for this machine; this happens once.", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", __name__], cwd=Path(__file__).parents[2], capture_output=True)
-        _call_kernels()
+        subprocess.run(
+            [sys.executable, "-m", __name__, *["mapping"] * mapping], cwd=Path(__file__).parents[2], capture_output=True
+        )
+        _call_kernels(mapping)
 
 
-def _call_kernels() -> None:
+def _call_kernels(mapping: bool) -> None:
     """With made-up matches for those that a blank frame would not reach."""
     blank = np.zeros((VIEW.height, VIEW.width, 3), np.uint8)
     pyramid, picture = build_pyramid(blank), Picture.from_bgr(blank)
@@ -60,7 +62,11 @@ def _call_kernels() -> None:
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
     Places.empty().search(VIEW, pyramid, Map.empty())
     fit_nonrigid(VIEW.matrix, Pose.identity(), points_m, matches, np.zeros(6), 1.0, 0.0, GLANCE)
+    if mapping:
+        from capsule_pose_ros.mapping.rehearsal import rehearse
+
+        rehearse()
 
 
 if __name__ == "__main__":
-    _call_kernels()
+    _call_kernels("mapping" in sys.argv)

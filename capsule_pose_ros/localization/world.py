@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,10 +9,9 @@ import numpy as np
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Fix, MapEvent, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.localization.live_prior import LivePrior
-from capsule_pose_ros.localization.tracker import Eye, Images, Tracker
+from capsule_pose_ros.localization.tracker import Images, Tracker
 
 if TYPE_CHECKING:
     from capsule_pose_ros.vision.patches import Patches
@@ -39,9 +37,9 @@ class Published(NamedTuple):
 class World:
     """That of a model, which never changes. `Explorer` is one that grows."""
 
-    def __init__(self, model: Model, eyes: Sequence[Eye], tolerances: Tolerances, single_frame: bool) -> None:
-        self.tracker, self.prior = Tracker(model, eyes, tolerances, single_frame), LivePrior()
-        self.frame_id, self.world_T_odom, self.revision = model.card.world_frame_id, Pose.identity(), 0
+    def __init__(self, tracker: Tracker, tolerances: Tolerances) -> None:
+        self.tracker, self.prior = tracker, LivePrior()
+        self.frame_id, self.world_T_odom, self.revision = tracker.model.card.world_frame_id, Pose.identity(), 0
         self._tolerances = tolerances
         self._last: Pose | None = None
 

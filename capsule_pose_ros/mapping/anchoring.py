@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from scipy.special import chdtri
 
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Reconstruction
@@ -25,14 +26,17 @@ class Similarity:
     def poses(self, poses: Poses) -> Poses:
         return Poses.of([self.new_T_old]) @ Poses(poses.rotations, self.scale * poses.positions_m)
 
-    def reconstruction(self, old: Reconstruction) -> Reconstruction:
-        patches, turn = old.map.patches, self.new_T_old.rotation.T
-        landmarks = old.map.updated(
+    def landmarks(self, old: Map) -> Map:
+        patches, turn = old.patches, self.new_T_old.rotation.T
+        return old.updated(
             points_m=self.new_T_old.apply(self.scale * patches.points_m),
             axes_m=self.scale * patches.axes_m @ turn,
             sights=patches.sights @ turn,
         )
-        return replace(old, keyframes=replace(old.keyframes, poses=self.poses(old.keyframes.poses)), map=landmarks)
+
+    def reconstruction(self, old: Reconstruction) -> Reconstruction:
+        keyframes = replace(old.keyframes, poses=self.poses(old.keyframes.poses))
+        return replace(old, keyframes=keyframes, map=self.landmarks(old.map))
 
 
 def fit_to_priors(poses: Poses, sources: Sequence[PosePriors]) -> tuple[Similarity, list[PosePriors]]:

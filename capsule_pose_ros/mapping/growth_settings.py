@@ -24,6 +24,13 @@ class StartSettings:
     # Motions whose directions differ by more than this are rivals, and one must cost this many times less.
     same_motion_rad: float = math.radians(15.0)
     clear_lead: float = 1.3
+    # Live, a second try begins after so many frames, in case the first began badly. So many older ones go on.
+    stagger: int = 6
+    rivals: int = 2
+    # Of the frames that a try has seen, no more than this are kept for the map.
+    max_shots: int = 40
+    # A map from one camera puts the wall at this usual distance, as in a stomach.
+    unscaled_depth: float = 0.04
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,25 @@ class GrowthSettings:
     # So does one that keeps less than this share of the patches that the last keyframe tracked.
     kept_share: float = 0.7
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    window: int = 8
+    window: int = 14
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25)
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
     cells_px: tuple[int, int, int] = (16, 20, 30)
+    # It is searched for within so many texels, and in the right camera within so many.
+    radius: int = 2
+    right_radius: int = 3
+    # A keyframe that observes so many of the window's landmarks is its neighbour.
+    neighbour_landmarks: int = 15
+    # A landmark is confirmed once it has been found so often, and in this share of its tries.
+    min_hits: int = 3
+    min_hit_share: float = 0.4
+    # One that falls short of that share by more than about this many hits is no longer tried.
+    spare_misses: float = 2.0
+    # One keyframe in so many is indexed for recognition, and looked up in the index.
+    place_every: int = 3
     # What a frame must show to be tracked. Young patches come from one image each, so this is less than a model asks.
     min_agreeing: int = 20
     min_support: float = 0.2
@@ -60,6 +79,8 @@ class GrowthSettings:
     spacings_px: tuple[int, int, int] = (18, 11, 8)
     max_anchors: int = 150
     seed_quality: float = 0.2
+    # The deviation of that depth, as a share.
+    seed_sigma: float = 0.25
     # A frame must show so many patches that were seen with this parallax.
     min_solid: int = 12
     solid_parallax_rad: float = math.radians(2.5)
@@ -76,8 +97,6 @@ class GrowthSettings:
     sure_support: float = 0.3
     # It is also adjusted whenever it has grown by this factor.
     growth: float = 1.5
-    # Bounds the memory. Later frames are only tracked.
-    max_keyframes: int = 4000
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,66 @@ class SpreadingSettings:
     rival_share: float = 0.3
     # No piece is started once the largest has this many times the frames that are left.
     final_lead: float = 10.0
+    # Bounds the memory. Later frames are only tracked.
+    max_keyframes: int = 4000
 
 
+@dataclass(frozen=True)
+class DriftSettings:
+    """For the drift over one field of view."""
+
+    # So many landmarks place a frame.
+    placing: int = 30
+    # A keyframe with so many landmarks passes on its place with these deviations.
+    usual_landmarks: int = 250
+    shift_share: float = 0.003
+    turn_rad: float = 0.003
+    # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
+    scale_sigma: float = 0.003
+    depth_share: float = 0.3
+    # That of landmarks which have not been seen with parallax.
+    guessed_scale_sigma: float = 0.1
+
+
+@dataclass(frozen=True)
+class LimitSettings:
+    """For keeping a live map's memory bounded."""
+
+    # The map is thinned after so many new keyframes.
+    every: int = 100
+    # A keyframe goes if no more than this share of its landmarks would be left with fewer observations than the first
+    # number. While there are too many keyframes, the later numbers apply.
+    needed_share: float = 0.1
+    redundant_at: tuple[int, ...] = (10, 6, 4, 2, -1)
+    # A keyframe takes about 150 kB.
+    keyframes: int = 700
+    landmarks: int = 50_000
+    # Of the pieces that are not joined, the smallest is forgotten when there are more.
+    pieces: int = 4
+
+
+@dataclass(frozen=True)
+class AtlasSettings:
+    """For losses, new pieces and merges in a live map."""
+
+    # Lost frames are followed from the last pose for this long. After a loss of the second time, a new piece may start.
+    trail_s: float = 0.6
+    patience_s: float = 0.5
+    # So many lost frames wait for the mapper.
+    waiting_shots: int = 40
+    # Two pieces merge if so many landmarks give the wall's depth, and its ratio in the two scatters by no more.
+    min_common: int = 25
+    max_depth_scatter: float = 0.06
+    # The `doubt` and `scale_sigma` that a merge adds to the drift.
+    merging_doubts: tuple[float, float] = (2.0, 0.02)
+    # A depth is off by this many times the deviation that exact poses would give it.
+    sigma_factor: float = 2.0
+    # In a map without scale, the baseline is off by about this share.
+    unscaled_baseline_sigma: float = 0.3
+    # A frame adds nothing to a model whose landmarks it shows in this share of the cells of such a grid.
+    modelled_cells: int = 5
+    modelled_share: float = 0.85
+
+
+ATLAS, DRIFT, LIMITS = AtlasSettings(), DriftSettings(), LimitSettings()
 START, GROWTH, SPREADING = StartSettings(), GrowthSettings(), SpreadingSettings()

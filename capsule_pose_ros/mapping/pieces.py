@@ -12,6 +12,7 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.poses import Poses
+from capsule_pose_ros.mapping.growing_map import GrowingMap, Shot
 from capsule_pose_ros.mapping.growth_settings import SPREADING
 from capsule_pose_ros.mapping.incremental import IncrementalMapper
 from capsule_pose_ros.mapping.two_view import TwoViewStart
@@ -36,7 +37,8 @@ class Piece:
 
     def __init__(self, video: Video, row: int, wall_m: np.ndarray) -> None:
         self._video, self._free = video, np.ones(len(video), bool)
-        self.mapper = IncrementalMapper(video.view, int(video.stamps_ns[row]), video.pyramid(row), wall_m)
+        self.mapper = IncrementalMapper(GrowingMap(video.view))
+        self.mapper.start(Shot(int(video.stamps_ns[row]), video.pyramid(row)), wall_m)
         self.keyframe_rows, self._free[row] = [row], False
         self._links = {row: (0, Pose.identity())}
 
@@ -65,7 +67,11 @@ class Piece:
                 yield from self._resume(row)
             if len(self) == before:
                 break
-        self.mapper.map.adjust_all()
+        self.mapper.adjust_all()
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.keyframe_rows) >= SPREADING.max_keyframes
 
     def _frontier(self) -> list[int]:
         return [row for row in np.flatnonzero(self._free).tolist() if self._neighbours(row)]
@@ -85,10 +91,12 @@ class Piece:
                 return
             if not (found := mapper.relocalize(pyramid, self._neighbours(row - (direction < 0)))):
                 return
-            if mapper.map.is_full:
+            if self._is_full:
                 self._link(row, found.camera_T_world)
                 return
-            mapper.resume(stamp_ns, pyramid, found)
+            mapper.resume(found.rows)
+            if not mapper.add_keyframe(Shot(stamp_ns, pyramid), found.camera_T_world):
+                return
             self.keyframe_rows.append(row)
             self._link(row, pose := mapper.map.poses.pose(-1).inverse())
             yield from self._track(row, pose, direction)
@@ -112,8 +120,8 @@ class Piece:
                 continue
             step = step if missed else found.camera_T_world @ pose.inverse()
             pose = found.camera_T_world
-            if (missed or mapper.wants_keyframe(found)) and not mapper.map.is_full:
-                mapper.add_keyframe(int(video.stamps_ns[row]), pyramid, found)
+            is_due = (missed or mapper.wants_keyframe(found)) and not self._is_full
+            if is_due and mapper.add_keyframe(Shot(int(video.stamps_ns[row]), pyramid), pose):
                 self.keyframe_rows.append(row)
                 pose = mapper.map.poses.pose(-1).inverse()
             self._link(row, pose)

@@ -86,23 +86,6 @@ class FieldSettings:
 
 
 @dataclass(frozen=True)
-class PlaceSettings:
-    """For recognizing a place by its features."""
-
-    features: int = 250
-    # One keyframe in so many is indexed.
-    every: int = 3
-    # The keyframes with the most votes are tried.
-    candidates: int = 3
-    # A keyframe that observes more of a frame's landmarks is joined to it already.
-    max_shared: int = 5
-    # So many of a frame's features vote.
-    voters: int = 125
-    ransac_px: float = 6.0
-    min_inliers: int = 8
-
-
-@dataclass(frozen=True)
 class AnchoringSettings:
     """For fitting a map to priors."""
 
@@ -140,5 +123,4 @@ class ShapeSettings:
 
 
 ANCHORING, SHAPE = AnchoringSettings(), ShapeSettings()
-PLACES = PlaceSettings()
 PATCHES, BUNDLE, ROUNDS, FIELD = PatchSettings(), BundleSettings(), RoundSettings(), FieldSettings()

@@ -37,6 +37,10 @@ class TwoViewStart:
     def is_alive(self) -> bool:
         return self._tracks.shape[1] >= START.min_tracks
 
+    @property
+    def is_ageing(self) -> bool:
+        return len(self._tracks) > START.stagger
+
     def extend(self, pyramid: np.ndarray) -> np.ndarray | None:
         """Once they are sure: points of the wall (n, 3) in the first frame's camera, at a usual distance of 1."""
         image, _ = trackable(pyramid)

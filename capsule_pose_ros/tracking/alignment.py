@@ -211,6 +211,7 @@ class Aligner:
         rows, points_m, matches, shifts_px = (
             each.compress(tried["found"], 0) for each in (rows, points_m, tried, shifts_px)
         )
+        self._index.widen(matches, rows, start)
         if len(matches) < ALIGNMENT.min_matches:
             pose, chi2 = start, np.full(len(matches), np.inf)
         else:

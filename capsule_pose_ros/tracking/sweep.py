@@ -49,6 +49,10 @@ class Sweep:
         self._last_rate: np.ndarray | None = None
         self._elapsed_s = self._last_step_s = 0.0
 
+    def move(self, new_T_old: Pose) -> None:
+        """The world has moved around the camera."""
+        self._last_T_world = self._last_T_world and self._last_T_world @ new_T_old.inverse()
+
     def advance(self, period_s: float) -> None:
         self._elapsed_s += period_s
         if not 0 < self._elapsed_s <= SWEEP.longest_period_s:

@@ -70,6 +70,9 @@ class PatchIndex:
         projection, eye_m = self._matrix @ camera_T_world.matrix, camera_T_world.inverse().position_m
         return _best_in_cells(self.patches, rows, projection, eye_m, view.width, view.height, np.array(cells_px))
 
+    def widen(self, matches: np.ndarray, rows: np.ndarray, camera_T_world: Pose) -> None:
+        """Adds the doubt about those patches' own places to their matches. A finished map has none."""
+
 
 @kernel
 def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.ndarray, view_H_texels: np.ndarray) -> int:

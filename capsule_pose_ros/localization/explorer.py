@@ -1,0 +1,222 @@
+"""A world that grows: the tracker's side of mapping.
+
+The tracker works in the frame of one piece of map, as the mapper last gave it. The mapper has one job at a time, and a
+frame that comes while it is busy is no keyframe. So the two share nothing that changes.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from capsule_pose_ros.core.camera import RightCamera
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.estimate import Fix, MapEvent, Reason, Tolerances
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.model_parts import MapModel
+from capsule_pose_ros.formats.world_frame import is_unscaled
+from capsule_pose_ros.localization.anchor import Anchor, fit_tie
+from capsule_pose_ros.localization.live_piece import LivePiece
+from capsule_pose_ros.localization.live_prior import PRIOR
+from capsule_pose_ros.localization.tracker import Eye, Images
+from capsule_pose_ros.localization.warm_up import load_kernels
+from capsule_pose_ros.localization.world import MapSnapshot, Published, World
+from capsule_pose_ros.mapping.atlas import Atlas, Update
+from capsule_pose_ros.mapping.growing_map import Shot
+from capsule_pose_ros.mapping.growth_settings import ATLAS
+from capsule_pose_ros.mapping.incremental import is_new_view
+
+# A job runs in the mapper's thread. What it returns is then called in the tracker's.
+Job = Callable[[], Callable[[], None]]
+
+
+class Explorer(World):
+    def __init__(self, model: MapModel | None, eyes: Sequence[Eye], tolerances: Tolerances, background: bool) -> None:
+        self._eyes, self._base = eyes, model
+        self._piece = self._first = LivePiece(0, model, eyes, tolerances)
+        super().__init__(self._piece.tracker, tolerances)
+        self._executor = ThreadPoolExecutor(1, "mapper") if background else None
+        self._job: Future[Callable[[], None]] | None = None
+        self._lost: deque[Shot] = deque(maxlen=ATLAS.waiting_shots)
+        load_kernels(mapping=True)
+
+    def reset(self) -> None:
+        """A job that is still running is left with the old atlas."""
+        base, first = self._base, self._first
+        has_scale = len(self._eyes) > 1 and not (base and is_unscaled(base.card.world_frame_id))
+        self._atlas = Atlas(first.view, RightCamera(*self._eyes[1]) if has_scale else None, base)
+        first.clear()
+        self._pieces: dict[int, LivePiece] = {0: first} if base else {}
+        self._event: MapEvent | None = None
+        self._job = None
+        self.world_T_odom, self._last = Pose.identity(), None
+        self._show(first)
+        super().reset()
+
+    def forget_track(self) -> None:
+        super().forget_track()
+        self._lost.clear()
+        # In the piece's frame: the last pose, the step that led to it, its stamp, and where to pick the track up.
+        self._trail: tuple[Pose, Pose, int] | None = None
+        self._found: Pose | None = None
+        self._is_new_track, self._is_on_model, self._tracked = True, self._base is not None, 0
+
+    def catch_up(self) -> None:
+        if self._job and self._job.done():
+            job, self._job = self._job, None
+            job.result()()
+
+    def search(self, stamp_ns: int, images: Images, reason: Reason) -> Fix | Reason:
+        """Lets the mapper look for the frame, or start a new piece with it."""
+        if isinstance(fix := super().search(stamp_ns, images, reason), Fix):
+            return fix
+        # A model that does not fit the wall or the lens is no reason to map them anew.
+        if reason is not Reason.AMBIGUOUS and (reason is Reason.UNFAMILIAR or not self._is_on_model):
+            self._lost.append(self._piece.shot(stamp_ns, images))
+        if self._lost and not self._job and not self._found:
+            shots, trail, self._trail = list(self._lost), self._trail, None
+            self._lost.clear()
+            self._map(self._atlas.recover, self._piece.number, shots, trail)
+        if found := self._found:
+            self._found = None
+            if isinstance(fix := self.tracker.solve(images, found, 0.0), Fix):
+                self._is_new_track = False
+                return fix
+        return reason if self._pieces else Reason.STARTING
+
+    def adopt(self, stamp_ns: int, images: Images, fix: Fix) -> Published:
+        piece, solver, last = self._piece, self._piece.solver, self._trail
+        assert solver.alignment
+        pose, rows = solver.alignment.camera_T_world.inverse(), solver.alignment.rows
+        self._is_new_track |= bool(last and (stamp_ns - last[2]) * 1e-9 > ATLAS.trail_s)
+        self._trail, self._found = (pose, last[0].inverse() @ pose if last else Pose.identity(), stamp_ns), None
+        self._lost.clear()
+        self._tracked, self._is_on_model = self._tracked or len(rows), piece.shows_model(rows)
+        published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
+        self._last = published.fix.world_T_camera
+        self._follow_prior(stamp_ns, fix, published.fix)
+        if not self._job and not (fix.held and self._is_on_model) and not piece.is_modelled(solver.alignment):
+            update = piece.update
+            if (
+                not update
+                or self._is_new_track
+                or is_new_view(pose.inverse() @ update.keyframes.pose(-1), update.depth_m, len(rows) / self._tracked)
+            ):
+                shot, is_new_track, self._is_new_track = piece.shot(stamp_ns, images, True), self._is_new_track, False
+                self._map(self._atlas.extend, piece.number, shot, pose, is_new_track, now=False)
+        if not self._job and piece.anchor.is_due:
+            self._fit_tie(stamp_ns)
+        return published
+
+    def take_event(self) -> MapEvent | None:
+        event, self._event = self._event, None
+        return event
+
+    def snapshot(self) -> MapSnapshot | None:
+        return self._piece.snapshot(self.revision)
+
+    def to_model(self) -> MapModel:
+        """Of the model's piece, or else of the largest."""
+        if not (pieces := list(self._pieces.values())):
+            raise InputError("There is no map to save yet. Move the camera sideways along the wall, and try again.")
+        return max(pieces, key=lambda piece: piece.size).to_model()
+
+    def close(self) -> None:
+        if self._executor:
+            self._executor.shutdown(cancel_futures=True)
+
+    def _to_map(self, world_T_camera: Pose) -> Pose:
+        return self._piece.to_map(world_T_camera)
+
+    def _submit(self, job: Job) -> None:
+        if self._executor:
+            self._job = self._executor.submit(job)
+        else:
+            self._job = Future()
+            self._job.set_result(job())
+
+    def _map(self, step: Callable[..., Update | None], *arguments: object, now: bool = True) -> None:
+        """Unless it is wanted `now`, even a finished result waits for the next frame: this one has its pose."""
+        pieces, tolerances = dict(self._pieces), self._tolerances
+
+        def job() -> Callable[[], None]:
+            if not (update := step(*arguments)):
+                return lambda: None
+            piece = pieces.get(update.piece) or LivePiece(update.piece, None, self._eyes, tolerances, update.depth_m)
+            return lambda: self._take(piece, update)
+
+        self._submit(job)
+        if now:
+            self.catch_up()
+
+    def _take(self, piece: LivePiece, update: Update) -> None:
+        old, trail = self._piece, self._trail
+        self._pieces = {n: each for n, each in (self._pieces | {piece.number: piece}).items() if n in update.pieces}
+        piece.use(update)
+        if piece is not old and update.event is not MapEvent.MERGED and (trail or not update.found):
+            # The tracker has found its way back meanwhile.
+            return
+        is_carried = piece is old or trail is not None
+        self._event = self._event or update.event or (None if piece is old else MapEvent.RESUMED)
+        if piece is not old:
+            piece.tracker.reset()
+            piece.tracker.motion = old.tracker.motion if is_carried else piece.tracker.motion
+            self.prior.forget_fixes()
+        piece.tracker.motion.move(update.new_T_old)
+        if self._last:
+            before = old.to_map(self._last)
+            self._jump_to(piece.to_world(update.new_T_old @ before if is_carried else update.found or before))
+        self._trail = trail and (update.new_T_old @ trail[0], *trail[1:])
+        self._found, self._tracked = None if trail else update.found, 0
+        self._show(piece)
+
+    def _jump_to(self, world_T_camera: Pose) -> None:
+        """The last pose is now said to be there. In `odom` it stays."""
+        assert self._last
+        moved = world_T_camera @ self._last.inverse() @ self.world_T_odom
+        self.world_T_odom, self._last = moved.orthonormal(), world_T_camera
+
+    def _show(self, piece: LivePiece) -> None:
+        if piece is not self._piece:
+            for solver in piece.tracker.solvers:
+                solver.tolerate(self._tolerances)
+        self._piece, self.tracker, self.frame_id = piece, piece.tracker, piece.frame_id
+        self.revision += 1
+
+    def _follow_prior(self, stamp_ns: int, fix: Fix, published: Fix) -> None:
+        """A prior that contradicts the images has no say in the frame."""
+        piece, prior = self._piece, self.prior
+        if fix.held or not (pairs := prior.pair(stamp_ns, fix)):
+            return
+        chi2 = np.zeros(len(pairs.poses))
+        if prior.frame_id == self.frame_id:
+            chi2 = pairs.chi2(piece.similarity.poses(pairs.poses), published.covariance)
+            prior.judge(stamp_ns, chi2)
+        if piece.is_untied:
+            piece.anchor = piece.anchor if piece.anchor.frame_id == prior.frame_id else Anchor(prior.frame_id)
+            piece.anchor.add(pairs, (chi2 < 2 * PRIOR.contradicting_chi2) & (not prior.contradicts(stamp_ns)))
+
+    def _fit_tie(self, stamp_ns: int) -> None:
+        piece, anchor = self._piece, self._piece.anchor
+        arguments = (anchor.frame_id, anchor.take(), piece.is_metric, self._tolerances)
+
+        def job() -> Callable[[], None]:
+            tie, chi2 = fit_tie(*arguments)
+
+            def take() -> None:
+                if piece is not self._piece or anchor is not piece.anchor:
+                    return
+                if not anchor.tie and len(chi2):
+                    self.prior.judge(stamp_ns, chi2)
+                if tie and self._last:
+                    self._event = self._event or (None if anchor.tie else MapEvent.ANCHORED)
+                    before, anchor.tie = piece.to_map(self._last), tie
+                    self._jump_to(piece.to_world(before))
+                    self._show(piece)
+
+            return take
+
+        self._submit(job)

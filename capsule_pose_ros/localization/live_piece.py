@@ -1,0 +1,185 @@
+"""One piece of a growing map as the tracker has it, and how its poses are published."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.model_parts import MIN_LANDMARKS, MapModel
+from capsule_pose_ros.formats.world_frame import is_unscaled, is_untied, piece_frame
+from capsule_pose_ros.localization.anchor import Anchor
+from capsule_pose_ros.localization.map_solver import MapSolver
+from capsule_pose_ros.localization.tracker import Eye, Images, Tracker
+from capsule_pose_ros.localization.world import MapSnapshot, Published
+from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.mapping.anchoring import Similarity
+from capsule_pose_ros.mapping.atlas import Update
+from capsule_pose_ros.mapping.drift import pose_covariance
+from capsule_pose_ros.mapping.growing_map import Shot
+from capsule_pose_ros.mapping.growth_settings import ATLAS, DRIFT, START
+from capsule_pose_ros.mapping.map_model import map_model
+from capsule_pose_ros.tracking.alignment import Alignment
+from capsule_pose_ros.tracking.places import Places
+from capsule_pose_ros.vision.patches import PatchIndex
+
+SAME = Similarity(Pose.identity(), 1.0)
+
+
+class LivePiece:
+    """It grows from the `base` model, or from nothing. `update` is what the mapper last said of it."""
+
+    def __init__(
+        self,
+        number: int,
+        base: MapModel | None,
+        eyes: Sequence[Eye],
+        tolerances: Tolerances,
+        depth_m: float = START.unscaled_depth,
+    ) -> None:
+        self.number, self._base, self._eyes = number, base, eyes
+        self._model = base or map_model(Map.empty(), Places.empty(), eyes[0].camera, "", depth_m)
+        self.tracker = Tracker(self._model, eyes, tolerances)
+        self._solvers = cast(list[MapSolver], self.tracker.solvers)
+        self.update: Update | None = None
+        self.anchor = Anchor()
+
+    @property
+    def view(self) -> CameraModel:
+        return self._solvers[0].view
+
+    @property
+    def solver(self) -> MapSolver:
+        """The one that gave the last fix."""
+        return self._solvers[self.tracker.eye]
+
+    @property
+    def frame_id(self) -> str:
+        return tie.frame_id if (tie := self.anchor.tie) else self._own_frame_id
+
+    @property
+    def is_untied(self) -> bool:
+        """Whether a prior may give it another frame."""
+        return is_untied(self._own_frame_id)
+
+    @property
+    def is_metric(self) -> bool:
+        return not is_unscaled(self._own_frame_id)
+
+    @property
+    def similarity(self) -> Similarity:
+        """From the piece's own frame to the world."""
+        return tie.similarity if (tie := self.anchor.tie) else SAME
+
+    @property
+    def size(self) -> float:
+        return np.inf if self._base else self.update.confirmed.sum() if self.update else 0
+
+    def clear(self) -> None:
+        """Forgets all that has grown."""
+        if self.update:
+            landmarks = Map.from_arrays(self._model.arrays)
+            self._use(PatchIndex(landmarks.patches, self.view), Places.of(self._model), landmarks)
+        self.update, self.anchor = None, Anchor()
+
+    def use(self, update: Update) -> None:
+        self.update = update
+        self._use(update.index, update.places, update.landmarks, update.new_T_old)
+
+    def shot(self, stamp_ns: int, images: Images, is_tracked: bool = False) -> Shot:
+        """Of the frame that was last solved. If the right camera is alone, it stands in for the left one."""
+        eyes = [eye for eye, image in enumerate(images) if not isinstance(image, Reason)]
+        if is_tracked and not self.tracker.eye and len(eyes) > 1:
+            return Shot(stamp_ns, self.solver.pyramid, self._solvers[1].prepare(cast(np.ndarray, images[1])))
+        return Shot(stamp_ns, *(self._solvers[eye].pyramid for eye in ([self.tracker.eye] if is_tracked else eyes)))
+
+    def shows_model(self, rows: np.ndarray) -> bool:
+        """Whether enough of those landmarks are the model's to place a frame."""
+        return np.count_nonzero(self._is_held(rows)) >= DRIFT.placing
+
+    def is_modelled(self, alignment: Alignment) -> bool:
+        """Whether the model covers so much of the frame that there is nothing to add."""
+        if not self._base:
+            return False
+        matches, side = alignment.matches[self._is_held(alignment.rows)], ATLAS.modelled_cells
+        cells = side * matches["x"] // self.view.width + side * (side * matches["y"] // self.view.height)
+        return len(np.unique(cells)) >= ATLAS.modelled_share * side**2
+
+    def to_world(self, pose: Pose) -> Pose:
+        return self.similarity.new_T_old @ Pose(pose.rotation, self.similarity.scale * pose.position_m)
+
+    def to_map(self, world_T_camera: Pose) -> Pose:
+        pose = self.similarity.new_T_old.inverse() @ world_T_camera
+        return Pose(pose.rotation, pose.position_m / self.similarity.scale)
+
+    def publish(self, own: Published, rows: np.ndarray) -> Published:
+        """With the drift of those landmarks, in the world's frame and scale."""
+        fix, twist, twist_covariance = own
+        pose, covariance = fix.world_T_camera, fix.covariance
+        if self.update:
+            covariance = covariance + pose_covariance(self.update.drift.at(rows), pose.position_m)
+        if self.tracker.eye and not self.is_metric:
+            # The way from the right camera to the left one is known in metres, and this map has none.
+            baseline_m = ATLAS.unscaled_baseline_sigma * pose.rotation @ self._eyes[1].left_T_eye.position_m
+            covariance = covariance + np.pad(np.outer(baseline_m, baseline_m), (0, 3))
+        if not (tie := self.anchor.tie):
+            return own._replace(fix=replace(fix, covariance=covariance))
+        new_T_old, scales = tie.similarity.new_T_old, np.repeat([tie.similarity.scale, 1.0], 3)
+        covariance = new_T_old.rotate_covariance(covariance * np.outer(scales, scales)) + tie.covariance
+        fix = Fix(self.to_world(pose), covariance, new_T_old.apply(scales[0] * fix.landmarks_m), fix.misfit, fix.held)
+        if twist is None or twist_covariance is None:
+            return Published(fix, None, None)
+        return Published(fix, scales * twist, twist_covariance * np.outer(scales, scales))
+
+    def snapshot(self, revision: int) -> MapSnapshot | None:
+        if not (self.update or self._base):
+            return None
+        frame_id, similarity, landmarks = self._in_world(self.update)
+        return MapSnapshot(revision, frame_id, landmarks.patches, similarity.scale * self._model.settings.depth_m)
+
+    def to_model(self) -> MapModel:
+        """A piece that is saved is a map of its own, so its frame loses the suffix."""
+        if not (update := self.update):
+            return self._model
+        frame_id, similarity, landmarks = self._in_world(update)
+        if len(landmarks) < MIN_LANDMARKS:
+            raise InputError("The map is too small to save. Move the camera sideways along the wall, and try again.")
+        frame_id = piece_frame(not is_unscaled(frame_id), 0) if is_untied(frame_id) else frame_id
+        rows, positions_m = np.flatnonzero(update.confirmed), update.keyframes.positions_m
+        grown = update.drift.covariances[update.drift.rows[rows[~self._is_held(rows)]]]
+        # One figure has to serve the whole map.
+        drift = grown.mean(axis=0) if len(grown) else np.zeros((7, 7))
+        variances = np.mean([pose_covariance(drift, each).diagonal() for each in positions_m], axis=0)
+        variances *= np.repeat([similarity.scale**2, 1.0], 3)
+        variances += tie.covariance.diagonal() if (tie := self.anchor.tie) else 0.0
+        sigma_m, sigma_rad = np.sqrt(variances.reshape(2, 3).mean(axis=1))
+        depth_m, viewpoints = similarity.scale * self._model.settings.depth_m, similarity.poses(update.keyframes)
+        camera, base = self._model.card.camera, self._base if similarity is SAME else None
+        return map_model(landmarks, update.places, camera, frame_id, depth_m, (sigma_m, sigma_rad), base, viewpoints)
+
+    @property
+    def _own_frame_id(self) -> str:
+        is_stereo = self.update.is_stereo if self.update else len(self._eyes) > 1
+        return self._base.card.world_frame_id if self._base else piece_frame(is_stereo, self.number)
+
+    def _in_world(self, update: Update | None) -> tuple[str, Similarity, Map]:
+        """Reads the tie once, since the tracker's thread may replace it."""
+        landmarks = update.landmarks.select(update.confirmed) if update else Map.from_arrays(self._model.arrays)
+        if tie := self.anchor.tie:
+            return tie.frame_id, tie.similarity, tie.similarity.landmarks(landmarks)
+        return self._own_frame_id, SAME, landmarks
+
+    def _is_held(self, rows: np.ndarray) -> np.ndarray:
+        """The model's landmarks come first."""
+        return rows < len(self._model.arrays.ids)
+
+    def _use(self, index: PatchIndex, places: Places, landmarks: Map, new_T_old: Pose | None = None) -> None:
+        for solver in self._solvers:
+            solver.use_map(index, new_T_old)
+            solver.recognizer.use(places, landmarks)

@@ -1,0 +1,199 @@
+"""The steps that make a map grow: observe, adjust, seed, and forget what is of no use."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from capsule_pose_ros.core.pose import Pose, unit
+from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.map.poses import Poses
+from capsule_pose_ros.map.priors import PosePriors
+from capsule_pose_ros.map.reconstruction import Observations, Reconstruction
+from capsule_pose_ros.mapping.anchoring import Similarity, fit_to_priors
+from capsule_pose_ros.mapping.appearance import average_appearance
+from capsule_pose_ros.mapping.assumptions import Assumptions, velocity_changes
+from capsule_pose_ros.mapping.bundle import adjust
+from capsule_pose_ros.mapping.depth import DEPTH
+from capsule_pose_ros.mapping.drift import drift_step
+from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
+from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
+from capsule_pose_ros.mapping.seeding import cut_patches
+from capsule_pose_ros.mapping.thinning import thinned
+from capsule_pose_ros.mapping.window import Points, adjust_window
+from capsule_pose_ros.vision.matching import match_all, matches_at
+from capsule_pose_ros.vision.patches import Patches
+from capsule_pose_ros.vision.pyramid import LEVELS
+from capsule_pose_ros.vision.resection import OUTLIERS
+
+
+def expected(grown: GrowingMap, rows: np.ndarray, camera_T_world: Pose) -> np.ndarray:
+    """Matches at the pixels and levels where a frame at that pose should show those landmarks."""
+    points_m, view = camera_T_world.apply(grown.patches.points_m[rows]), grown.view
+    matches = matches_at(view.project(points_m), 1.0)
+    texels_px = np.linalg.norm(grown.patches.axes_m[rows], axis=2).min(axis=1) * view.fx / points_m[:, 2]
+    matches["level"] = np.log2(texels_px).round().clip(0, LEVELS - 1)
+    return matches
+
+
+def observe(grown: GrowingMap, rows: np.ndarray, matches: np.ndarray) -> None:
+    """Takes in the tries at those landmarks in the newest keyframe."""
+    grown.records["tries"][rows] += matches["visible"]
+    grown.add_observations(rows[matches["found"]], matches[matches["found"]])
+
+
+def observe_right(grown: GrowingMap, pyramid: np.ndarray) -> None:
+    """Adds the newest keyframe's landmarks that the right camera shows too."""
+    rows = grown.seen.of_keyframe(len(grown) - 1).landmarks
+    pose = (grown.poses.pose(-1) @ grown.cameras[1].first_T_camera).inverse()
+    matches = match_all(pyramid, grown.patches, rows, grown.view.matrix, pose, GROWTH.right_radius)
+    grown.add_observations(rows[matches["found"]], matches[matches["found"]], 1)
+
+
+def adjust_newest(grown: GrowingMap) -> None:
+    """Adjusts the newest keyframes, rates and averages their patches, and drops the newest one's outliers."""
+    (first, landmarks), seen, newest = grown.window(), grown.seen, len(grown) - 1
+    first, numbers = first if grown.first_free_id else min(max(first, 1), newest), np.full(len(grown.records), -1)
+    numbers[landmarks] = np.arange(len(landmarks))
+    rows, records = np.flatnonzero((numbers >= 0)[seen.landmarks]), grown.records[landmarks]
+    owners, is_new, held = numbers[seen.landmarks[rows]], seen.keyframes[rows] >= first, grown.held[landmarks]
+    earlier = np.bincount(owners[~is_new], minlength=len(landmarks))[owners]
+    is_drawn = np.random.default_rng(0).random(len(rows)) * earlier < GROWTH.holding_observations
+    rows = rows[is_new | (is_drawn | (seen.keyframes[rows] == records["host"][owners])) & ~held[owners]]
+    near, patches = seen.select(rows), grown.patches.select(landmarks)
+    near = near._replace(landmarks=numbers[near.landmarks])
+    guesses = (np.ascontiguousarray(records[name]) for name in ("host", "nearness", "firmness"))
+    changes = velocity_changes(grown.keyframes(max(first - 4, 0)), min(first, 4)).toarray()
+    fit = adjust_window(
+        grown.cameras, grown.poses, first, Points(patches.points_m.astype(float), held, *guesses), near, changes
+    )
+    patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
+
+    fits, is_newest = fit.chi2 < OUTLIERS.inlier_chi2, near.keyframes == newest
+    is_hit = np.bincount(near.landmarks, is_newest & fits & (near.cameras == 0), len(landmarks)) > 0
+    records["hits"] += is_hit & (records["hits"] < records["tries"])
+    records["sigma"] = fit.depth_sigmas
+    records["firmness"] *= fit.depth_sigmas > GROWTH.known_depth_sigma
+    eyes_m = fit.poses.positions_m
+    parallaxes = np.linalg.norm(unit(fit.points_m - eyes_m[-1]) - unit(fit.points_m - eyes_m[records["host"]]), axis=1)
+    is_stereo = np.bincount(near.landmarks, fits * near.cameras, len(landmarks)) > 0
+    records["solid"] |= is_hit & ((parallaxes > GROWTH.solid_parallax_rad) | is_stereo)
+    strengths = np.bincount(near.landmarks, fits * near.matches["correlation"] ** 2) / np.bincount(near.landmarks)
+    rated = records["hits"] > 1
+    patches.qualities[rated] = (strengths * records["hits"] / (records["tries"] + 2)).clip(0.01, 1)[rated]
+    due = np.isin(records["hits"], GROWTH.averaged_at) & is_hit & ~held
+    young = _part(grown, patches.select(due), near.select(fits).of_landmarks(due))
+    _assign(patches, due, average_appearance(young, grown.pyramids).patches)
+    _assign(grown.patches, landmarks[~held], patches.select(~held))
+    grown.records[landmarks] = records
+
+    kept = seen.select(rows[is_newest & fits])
+    grown.seen = seen.select(slice(len(seen.keyframes) - np.count_nonzero(is_newest)))
+    grown.add_observations(kept.landmarks, kept.matches, kept.cameras)
+    if len(solid := kept.landmarks[grown.records["solid"][kept.landmarks]]):
+        scale_sigma = np.hypot(DRIFT.scale_sigma, DRIFT.depth_share * np.median(grown.records["sigma"][solid]))
+        drift = _drift(grown, 0.0 if len(grown.cameras) > 1 and kept.cameras.any() else scale_sigma)
+        grown.drift = grown.drift.lowered(drift, solid)
+
+
+def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
+    """`miss_px` is how far the newest observations may be off. Returns each observation's chi2.
+
+    Unless a model holds the map, it stays as close as it can to where it was: poses were published in that frame.
+    """
+    slacks_px = (*(miss_px / 2.5 ** np.arange(np.log(2 * miss_px))), 0.25)
+    used, was = grown.mask(grown.seen.landmarks), grown.poses
+    seen, patches, records = grown.seen.of_landmarks(used), grown.patches.select(used), grown.records[used]
+    whole, held = _part(grown, patches, seen), grown.held[used]
+    is_guess = (records["firmness"] > 0)[seen.landmarks] & (seen.keyframes == records["host"][seen.landmarks])
+    rows = np.flatnonzero(is_guess & (seen.cameras == 0))
+    guesses, changes = records[seen.landmarks[rows]], velocity_changes(whole.keyframes, 0)
+    assumed = Assumptions(rows, guesses["nearness"], 1 / guesses["firmness"], changes)
+    result = adjust(whole, slacks_px, assumptions=assumed, held=held)
+    now, points_m = result.reconstruction.keyframes.poses, result.reconstruction.map.points_m
+    if not grown.first_free_id and len(now) > 2:
+        back = fit_to_priors(now, [PosePriors.isotropic(np.arange(len(was)), was, (whole.depth_m, 1.0))])[0]
+        back = with_scale(back, 1.0, now) if len(grown.cameras) > 1 else back
+        now, points_m = back.poses(now), back.new_T_old.apply(back.scale * points_m)
+    grown.poses, moved = now, _carried(patches, records["host"], was, now, points_m).select(~held)
+    grown.landmarks = grown.landmarks.select(np.ones(len(used), bool))
+    _assign(grown.patches, np.flatnonzero(used)[~held], moved)
+    return result.chi2
+
+
+def with_scale(similarity: Similarity, scale: float, poses: Poses) -> Similarity:
+    """It takes the centre of those poses to the same place."""
+    centre_m, pose = poses.positions_m.mean(axis=0), similarity.new_T_old
+    return Similarity(Pose(pose.rotation, pose.apply((similarity.scale - scale) * centre_m)), scale)
+
+
+def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None:
+    """New patches in the newest keyframe, away from those matches, on the wall through `anchors_m` (camera frame)."""
+    pose, pyramid, anchors_m = grown.poses.pose(-1), grown.pyramids[-1], anchors_m[anchors_m[:, 2] > 0]
+    if len(anchors_m) < DEPTH.min_anchors:
+        return
+    anchors_m = anchors_m[:: len(anchors_m) // GROWTH.max_anchors + 1]
+    seeds = cut_patches(grown.view, pyramid, pose, covering, anchors_m, GROWTH.spacings_px)
+    seeds.qualities[:] = GROWTH.seed_quality
+    matches = match_all(pyramid, seeds, np.arange(len(seeds.points_m)), grown.view.matrix, pose.inverse(), 0)
+    seeds, matches = seeds.select(matches["found"]), matches[matches["found"]]
+    usual = 1 / np.median(np.linalg.norm(anchors_m, axis=1))
+    records = np.ones(len(matches), RECORD)
+    # The first keyframe's depths come from two views.
+    is_first = not len(grown.landmarks)
+    records["host"], records["solid"], records["sigma"] = len(grown) - 1, is_first, GROWTH.seed_sigma
+    records["nearness"] = (1 / np.linalg.norm(seeds.points_m - pose.position_m, axis=1)).clip(usual / 2, usual * 2)
+    records["firmness"] = 1 / (GROWTH.guess_sigma * usual)
+    drift = drift_step(pose.position_m, 1 / usual, 1.0, 0.0) if is_first else _drift(grown, DRIFT.guessed_scale_sigma)
+    grown.add_observations(grown.add_landmarks(seeds, records, drift), matches)
+
+
+def thin(grown: GrowingMap) -> None:
+    """Drops the keyframes that others make redundant and the landmarks that failed, and keeps both within limits."""
+    (first, recent), seen = grown.window(), grown.seen
+    keyframes, held = np.ones(len(grown), bool), grown.held
+    counts = np.bincount(seen.landmarks, minlength=len(held)) + LIMITS.redundant_at[0] * held
+    is_good = grown.confirmed
+    for enough in LIMITS.redundant_at:
+        for keyframe in np.flatnonzero(keyframes[:first]).tolist():
+            rows = seen.of_keyframe(keyframe).landmarks
+            is_needed = is_good[rows] & (counts[rows] <= enough)
+            is_due = enough == LIMITS.redundant_at[0] or np.count_nonzero(keyframes) > LIMITS.keyframes
+            if is_due and np.count_nonzero(is_needed) <= LIMITS.needed_share * len(rows):
+                keyframes[keyframe] = False
+                np.subtract.at(counts, rows, 1)
+    grows = is_good & ~held & (counts > 1)
+    worths = (grown.patches.qualities * grown.records["hits"])[grows]
+    grows[grows] = thinned(grown.patches.select(grows), worths, LIMITS.landmarks)
+    grown.keep(keyframes, held | grows | grown.mask(recent))
+
+
+def _drift(grown: GrowingMap, scale_sigma: float) -> np.ndarray:
+    """That of a landmark which the newest keyframe places."""
+    rows, position_m = grown.seen.of_keyframe(len(grown) - 1).landmarks, grown.poses.positions_m[-1]
+    depth_m = float(np.median(np.linalg.norm(grown.patches.points_m[rows] - position_m, axis=1)))
+    doubt = np.sqrt(DRIFT.usual_landmarks / len(rows))
+    return grown.drift.at(rows) + drift_step(position_m, depth_m, doubt, scale_sigma)
+
+
+def _part(grown: GrowingMap, patches: Patches, seen: Observations) -> Reconstruction:
+    count = len(patches.points_m)
+    return replace(
+        grown.reconstruction(), map=Map(patches, np.arange(count), count), observations=seen, first_free_id=0
+    )
+
+
+def _carried(patches: Patches, hosts: np.ndarray, was: Poses, now: Poses, points_m: np.ndarray) -> Patches:
+    """The patches at those points, turned and resized so that each looks the same from its host."""
+    turns = (was.rotations @ now.rotations.transpose(0, 2, 1)).astype(np.float32)[hosts]
+    distances_m = np.linalg.norm(points_m - now.positions_m[hosts], axis=1)
+    growth = distances_m / np.linalg.norm(patches.points_m - was.positions_m[hosts], axis=1)
+    return patches._replace(
+        points_m=points_m.astype(np.float32),
+        axes_m=patches.axes_m @ turns * growth[:, None, None].astype(np.float32),
+        sights=np.einsum("nji,nj->ni", turns, patches.sights),
+    )
+
+
+def _assign(patches: Patches, rows: np.ndarray, values: Patches) -> None:
+    for column, new in zip(patches, values, strict=True):
+        column[rows] = new

@@ -1,0 +1,189 @@
+"""Bundle adjustment of a few keyframes, as one dense system.
+
+It minimizes what `bundle.adjust` does with `Assumptions`. But it runs for every keyframe, and at this size sparse
+matrices would take four times as long, most of it with the interpreter locked.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from capsule_pose_ros.map.poses import Poses
+from capsule_pose_ros.map.reconstruction import Observations, RigCamera
+from capsule_pose_ros.mapping.growth_settings import GROWTH
+from capsule_pose_ros.mapping.settings import BUNDLE
+from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.vision.resection import apply_step, linearize, robust_weight
+
+
+class Points(NamedTuple):
+    """Row by row. A point's inverse distance from the keyframe `hosts` is `nearness`, give or take 1 / `firmness`."""
+
+    points_m: np.ndarray
+    held: np.ndarray
+    hosts: np.ndarray
+    nearness: np.ndarray
+    firmness: np.ndarray
+
+
+class WindowFit(NamedTuple):
+    """`depth_sigmas` are shares of the distance, and take the poses as exact."""
+
+    poses: Poses
+    points_m: np.ndarray
+    chi2: np.ndarray
+    depth_sigmas: np.ndarray
+
+
+def adjust_window(
+    cameras: tuple[RigCamera, ...], poses: Poses, fixed: int, points: Points, seen: Observations, changes: np.ndarray
+) -> WindowFit:
+    """All cameras have one view. `changes` takes the last few positions to whitened changes of velocity."""
+    matrix, mounts = cameras[0].view.matrix, Poses.of(camera.first_T_camera for camera in cameras).inverse().matrices
+    matrices, free, count = poses.inverse().matrices, len(poses) - fixed, len(points.points_m)
+    arms_m = points.points_m - poses.positions_m[points.hosts]
+    distances_m = np.linalg.norm(arms_m, axis=1)
+    pose_damping = np.diag(np.tile(np.repeat([np.median(distances_m), 1.0], 3), free) ** -2.0)
+    chi2, roots = np.empty(len(seen.keyframes)), np.zeros((count, 3, 3))
+    reduced = np.empty((count, 3, 6 * free + 1))
+
+    def jolts(matrices: np.ndarray) -> np.ndarray:
+        last = matrices[len(matrices) - changes.shape[1] :]
+        return changes @ -np.einsum("nji,nj->ni", last[:, :, :3], last[:, :, 3])
+
+    for slack_px in GROWTH.slacks_px:
+        ease = 1 / np.hypot(1.0, slack_px / GROWTH.usual_error_px)
+        problem = (matrix, mounts, fixed, seen, slack_px, ease, chi2)
+        damping = BUNDLE.loose_damping / (1 + slack_px**2) / (BUNDLE.max_point_step * distances_m) ** 2
+        normal = np.zeros((6 * free + 1,) * 2)
+        before = _linearize(*problem, matrices, points, normal, reduced, roots)
+        _eliminate(reduced, roots, damping, points.held)
+        flat = reduced.reshape(3 * count, -1)
+        normal -= flat.T @ flat
+
+        misses = ease * jolts(matrices)
+        strains = np.square(misses).sum(axis=1) / GROWTH.jolt_chi2
+        by_steps = np.zeros((len(changes), 3, free, 6))
+        by_steps[..., :3] = ease * np.einsum("rk,kji->rikj", changes[:, -free:], matrices[fixed:, :, :3])
+        rows = np.dstack([by_steps.reshape(len(changes), 3, 6 * free), misses]) / np.sqrt(1 + strains)[:, None, None]
+        normal += np.tensordot(rows, rows, ((0, 1), (0, 1)))
+        before += GROWTH.jolt_chi2 * np.log1p(strains).sum()
+
+        steps = np.linalg.solve(normal[:-1, :-1] + pose_damping, normal[:-1, -1])
+        steps_m = np.einsum("nji,nj->ni", roots, reduced @ np.append(-steps, 1.0))
+        for share in BUNDLE.step_shares:
+            tried, tried_m = _stepped(matrices, points, share * steps.reshape(-1, 6), share * steps_m)
+            moved = points._replace(points_m=tried_m)
+            after = _linearize(*problem, tried, moved, normal[:0], reduced, roots)
+            after += GROWTH.jolt_chi2 * np.log1p(np.square(ease * jolts(tried)).sum(axis=1) / GROWTH.jolt_chi2).sum()
+            if after < before:
+                matrices, points = tried, moved
+                break
+    sigmas_m = np.sqrt(np.square(roots).sum(axis=(1, 2)))
+    distances_m = np.linalg.norm(points.points_m - poses.positions_m[points.hosts], axis=1)
+    return WindowFit(Poses.from_matrices(matrices).inverse(), points.points_m, chi2, sigmas_m / distances_m)
+
+
+@kernel
+def _linearize(
+    matrix: np.ndarray,
+    mounts: np.ndarray,
+    fixed: int,
+    seen: Observations,
+    slack_px: float,
+    ease: float,
+    chi2: np.ndarray,
+    poses: np.ndarray,
+    points: Points,
+    normal: np.ndarray,
+    couplings: np.ndarray,
+    blocks: np.ndarray,
+) -> float:
+    """The cost, and `chi2`. Unless `normal` is empty, it fills the last three; their last columns are the pulls."""
+    cost, wanted, observations = 0.0, len(normal) > 0, len(chi2)
+    if wanted:
+        couplings[:], blocks[:] = 0.0, 0.0
+    by_point, own, row, arm = np.empty(3), np.zeros((2, 7)), np.empty(6), np.empty(3)
+    # After the observations come the guesses, one for each point.
+    for k in range(observations + len(blocks)):
+        point = seen.landmarks[k] if k < observations else k - observations
+        if k >= observations and points.firmness[point] == 0:
+            continue
+        keyframe = seen.keyframes[k] if k < observations else points.hosts[point]
+        left, mount = poses[keyframe], mounts[seen.cameras[k] if k < observations else 0]
+        for i in range(3):
+            arm[i] = left[i, 3]
+            for j in range(3):
+                arm[i] += left[i, j] * points.points_m[point, j]
+        if k < observations:
+            chi2[k] = linearize(matrix, mount, arm, seen.matches[k], slack_px, own)
+            weight = robust_weight(chi2[k])
+            cost += chi2[k] * np.sqrt(weight)
+        else:
+            nearness, weight = (arm[0] ** 2 + arm[1] ** 2 + arm[2] ** 2) ** -0.5, (ease * points.firmness[point]) ** 2
+            own[:] = 0.0
+            for j in range(3):
+                own[0, j] = -arm[j] * nearness**3
+            own[0, 6] = points.nearness[point] - nearness
+            cost += weight * own[0, 6] ** 2
+        for r in range(2 if wanted else 0):
+            for j in range(3):
+                row[j] = own[r, 0] * mount[0, j] + own[r, 1] * mount[1, j] + own[r, 2] * mount[2, j]
+            for j in range(3):
+                row[3 + j] = arm[(j + 1) % 3] * row[(j + 2) % 3] - arm[(j + 2) % 3] * row[(j + 1) % 3]
+                by_point[j] = row[0] * left[0, j] + row[1] * left[1, j] + row[2] * left[2, j]
+            first = 6 * (keyframe - fixed)
+            for i in range(3):
+                slope = weight * by_point[i]
+                couplings[point, i, -1] += slope * own[r, 6]
+                for j in range(3):
+                    blocks[point, i, j] += slope * by_point[j]
+                for j in range(6 if first >= 0 else 0):
+                    couplings[point, i, first + j] += slope * row[j]
+            for i in range(6 if first >= 0 else 0):
+                normal[first + i, -1] += weight * row[i] * own[r, 6]
+                for j in range(6):
+                    normal[first + i, first + j] += weight * row[i] * row[j]
+    return cost
+
+
+@kernel
+def _eliminate(couplings: np.ndarray, blocks: np.ndarray, damping: np.ndarray, held: np.ndarray) -> None:
+    """Each block becomes the inverse of its Cholesky factor, and that multiplies the point's couplings."""
+    for point in range(len(blocks)):
+        m, rows = blocks[point], couplings[point]
+        a = (m[0, 0] + damping[point]) ** -0.5
+        b, c = m[1, 0] * a, m[2, 0] * a
+        d = max(m[1, 1] + damping[point] - b * b, damping[point]) ** -0.5
+        e = (m[2, 1] - b * c) * d
+        f = max(m[2, 2] + damping[point] - c * c - e * e, damping[point]) ** -0.5
+        m[:] = 0.0
+        if not held[point]:
+            m[0, 0], m[1, 1], m[2, 2] = a, d, f
+            m[1, 0], m[2, 1], m[2, 0] = -b * a * d, -e * d * f, (b * e * d - c) * a * f
+        for i in range(2, -1, -1):
+            x, y, z = m[i, 0], m[i, 1], m[i, 2]
+            for j in range(rows.shape[1]):
+                rows[i, j] = x * rows[0, j] + y * rows[1, j] + z * rows[2, j]
+
+
+@kernel
+def _stepped(
+    poses: np.ndarray, points: Points, steps: np.ndarray, steps_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`steps` are those of the last poses. Along its line of sight, a point steps in inverse distance."""
+    stepped, points_m, arm = poses.copy(), points.points_m + steps_m, np.empty(3)
+    for k in range(len(steps)):
+        apply_step(stepped[len(poses) - len(steps) + k], steps[k])
+    for point in range(len(points_m)):
+        host, along, square = poses[points.hosts[point]], 0.0, 1e-30
+        for j in range(3):
+            arm[j] = points.points_m[point, j] + host[0, j] * host[0, 3] + host[1, j] * host[1, 3]
+            arm[j] += host[2, j] * host[2, 3]
+            along, square = along + arm[j] * steps_m[point, j], square + arm[j] ** 2
+        growth = 1 / min(max(1 - along / square, 0.5), 3.0) - 1
+        for j in range(3):
+            points_m[point, j] += (
+                growth * (arm[j] + steps_m[point, j] - along / square * arm[j]) - along / square * arm[j]
+            )
+    return stepped, points_m
