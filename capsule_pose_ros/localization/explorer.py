@@ -95,6 +95,7 @@ class Explorer(World):
         self._trail, self._found = (pose, last[0].inverse() @ pose if last else Pose.identity(), stamp_ns), None
         self._lost.clear()
         self._tracked, self._is_on_model = self._tracked or len(rows), piece.shows_model(rows)
+        solver.expect_young_map(not self._is_on_model)
         published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
         self._last = published.fix.world_T_camera
         self._follow_prior(stamp_ns, fix, published.fix)

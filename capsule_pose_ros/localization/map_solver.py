@@ -104,6 +104,9 @@ class MapSolver:
         if new_T_old and self._last_T_map:
             self._last_T_map = self._last_T_map @ new_T_old.inverse()
 
+    def expect_young_map(self, is_young: bool) -> None:
+        self._wall.is_young = is_young
+
     def prepare(self, image_bgr: np.ndarray) -> np.ndarray:
         """The image's pyramid."""
         return build_pyramid(self.rectify(image_bgr))

@@ -57,6 +57,8 @@ class WallLatch:
         self._aligner, self.tolerances = aligner, tolerances
         self._hold_s, self._comparisons = 0.0, 0
         self._earlier: Alignment | None = None
+        # A map that is still growing here takes up any shape that stays, so only a wall that moves can misfit it.
+        self.is_young = False
         self.reset()
 
     def reset(self) -> None:
@@ -88,6 +90,7 @@ class WallLatch:
         period_s = min(period_s, WALL.comparing_s)
         self._compare(search, alignment, period_s)
         sways = self._change > (WALL.restless_change if self._came_suddenly or may_be_lens else WALL.swaying_change)
+        sways = sways or self.is_young
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
         )
