@@ -18,9 +18,9 @@ from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.map.label_field import LabelCorrection, LabelField
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.runtime.kernel import kernel
-from capsule_pose_ros.vision.patches import Patches
+from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches
 from capsule_pose_ros.wall.colours import texture_colours
-from capsule_pose_ros.wall.surfels import Surfels, weigh
+from capsule_pose_ros.wall.surfels import STRAYS, Surfels, fit_neighbours
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,16 @@ class SurfaceSettings:
     # That is at least so many steps, to reach every corner of its cell, and at most this share of the depth.
     min_reach_steps: float = 2.5
     max_reach_share: float = 0.35
-    # The mesh ends at this share of the reach. Farther out, it would be a guess.
-    trusted_share: float = 0.7
-    # A detached piece narrower than this share of the depth is a cluster of strays.
+    # A vertex takes its colour from so many surfels, and must be borne out by them.
+    neighbours: int = 4
+    # The nearest must lie within this share of the depth, or cover the vertex with its patch. Farther out is a guess.
+    gap_share: float = 0.09
+    # Their centroid must lie within this share of that, or else the vertex is beyond the edge of what was seen.
+    centroid_share: float = 0.8
+    # A detached piece is a cluster of strays if it is narrower than this share of the depth, or if the other pieces
+    # fill this share of its sky, so that it floats in the lumen.
     min_piece_share: float = 0.3
-    colour_neighbours: int = 4
+    max_sky_share: float = 0.8
 
 
 SURFACE = SurfaceSettings()
@@ -125,10 +130,10 @@ def build_surface(
 
 def mesh_surfels(surfels: Surfels, depth_m: float, step_share: float = SURFACE.step_share) -> Surface:
     """It has no faces if the surfels are too few or too scattered to show a wall."""
-    weights, spreads_m = weigh(surfels, depth_m)
-    surfels, spreads_m, weights = surfels.select(weights > 0), spreads_m[weights > 0], weights[weights > 0]
-    if len(weights) < SURFACE.colour_neighbours:
+    fitted = fit_neighbours(surfels, depth_m) if len(surfels.points_m) > STRAYS.neighbours else None
+    if not fitted or len(fitted.weights) < SURFACE.neighbours:
         return level_surface(np.zeros((2, 2, 2)), np.zeros(3), step_share * depth_m, depth_m)
+    surfels, weights, spreads_m, curvatures = fitted
     longest_m = SURFACE.max_reach_share * depth_m
     low_m, size_m = surfels.points_m.min(axis=0) - longest_m, np.ptp(surfels.points_m, axis=0) + 2 * longest_m
     step_m = max(step_share * depth_m, float(np.cbrt(size_m.prod(dtype=float) / SURFACE.max_nodes)))
@@ -136,18 +141,36 @@ def mesh_surfels(surfels: Surfels, depth_m: float, step_share: float = SURFACE.s
     reaches_m = np.maximum(np.minimum(reaches_m, longest_m), SURFACE.min_reach_steps * step_m)
 
     sums, totals = np.zeros((2, *(size_m / step_m + 2).astype(int)), np.float32)
-    columns = np.column_stack([(surfels.points_m - low_m) / step_m, surfels.normals, reaches_m / step_m, weights])
+    places = (surfels.points_m - low_m) / step_m
+    columns = np.column_stack([places, surfels.normals, reaches_m / step_m, weights, curvatures * step_m])
     _splat(columns.astype(np.float32), sums, totals)
     known = totals > 0
     surface = level_surface(np.divide(sums, totals, sums, where=known), low_m, step_m, depth_m, known)
+    return _without_islands(_borne_out(surface, surfels))
 
-    apart_m, rows = KDTree(surfels.points_m, balanced_tree=False).query(surface.vertices_m, SURFACE.colour_neighbours)
-    shares = 1 / (apart_m + step_m / 4) ** 2
+
+def _borne_out(surface: Surface, surfels: Surfels) -> Surface:
+    """The part that lies among the surfels, in their colours."""
+    apart_m, rows = KDTree(surfels.points_m, balanced_tree=False).query(surface.vertices_m, SURFACE.neighbours)
+    shares = 1 / (apart_m + surface.step_m / 4) ** 2
     colours_rgb = np.einsum("nk,nkj->nj", shares / shares.sum(axis=1, keepdims=True), surfels.colours_rgb[rows])
-    surface = replace(surface, colours_rgb=colours_rgb.round().astype(np.uint8))
-    surface = surface.select((apart_m < SURFACE.trusted_share * reaches_m[rows]).any(axis=1))
+    gaps_m = np.maximum(SURFACE.gap_share * surface.depth_m, PATCH_TEXELS / 2 * surfels.texels_m[rows])
+    off_centre_m = np.linalg.norm(surfels.points_m[rows].mean(axis=1) - surface.vertices_m, axis=1)
+    kept = (apart_m < gaps_m).any(axis=1) & (off_centre_m < SURFACE.centroid_share * gaps_m.max(axis=1))
+    return replace(surface, colours_rgb=colours_rgb.round().astype(np.uint8)).select(kept)
+
+
+def _without_islands(surface: Surface) -> Surface:
     pieces = surface.pieces()
-    return surface.select(np.bincount(pieces, surface.areas_m2)[pieces] > (SURFACE.min_piece_share * depth_m) ** 2)
+    kept = np.bincount(pieces, surface.areas_m2) > (SURFACE.min_piece_share * surface.depth_m) ** 2
+    for piece in np.flatnonzero(kept):
+        others = pieces != piece
+        offsets_m = surface.vertices_m[~others].mean(axis=0) - surface.vertices_m[others]
+        solid_angles = (offsets_m * surface.area_vectors_m2[others]).sum(axis=1) / np.linalg.norm(
+            offsets_m, axis=1
+        ) ** 3
+        kept[piece] = solid_angles.sum() < SURFACE.max_sky_share * 4 * np.pi
+    return surface.select(kept[pieces])
 
 
 def level_surface(
@@ -175,9 +198,9 @@ def sum_rows(groups: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
 
 @kernel
 def _splat(surfels: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
-    """Adds each node's height over each surfel near it. A row is a point, normal, reach and weight, in steps."""
+    """Adds each node's height over each surfel near it. A row is a point, normal, reach, weight and curvature, in steps."""
     for row in range(len(surfels)):
-        x, y, z, nx, ny, nz, reach, weight = surfels[row]
+        x, y, z, nx, ny, nz, reach, weight, curvature = surfels[row]
         for i in range(max(int(x - reach) + 1, 0), min(int(x + reach) + 1, sums.shape[0])):
             for j in range(max(int(y - reach) + 1, 0), min(int(y + reach) + 1, sums.shape[1])):
                 across = (i - x) ** 2 + (j - y) ** 2
@@ -187,5 +210,6 @@ def _splat(surfels: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
                 for k in range(max(int(z - half) + 1, 0), min(int(z + half) + 1, sums.shape[2])):
                     square = across + (k - z) ** 2
                     share = weight * ((1 - square / (reach * reach)) / (square + 0.5)) ** 2
-                    sums[i, j, k] += share * ((i - x) * nx + (j - y) * ny + (k - z) * nz)
+                    height = (i - x) * nx + (j - y) * ny + (k - z) * nz
+                    sums[i, j, k] += share * (height + curvature / 2 * (square - height * height))
                     totals[i, j, k] += share

@@ -15,13 +15,13 @@ from capsule_pose_ros.vision.patches import Patches
 @dataclass(frozen=True)
 class StraySettings:
     neighbours: int = 14
-    # A landmark may lie off its neighbours' wall by this share of the depth, and this share of their spread.
-    depth_share: float = 0.012
-    spread_share: float = 0.2
-    # Beyond so many times that allowance it is a stray. Nearer, it only counts for less.
-    stray_allowances: float = 2.0
+    # A stray lies off its neighbours' wall by more than this share of the depth, plus this share of their spread.
+    depth_share: float = 0.024
+    spread_share: float = 0.4
+    # The weight of a patch's own tilt, where that of its neighbours' plane is about 1/2.
+    own_tilt: float = 0.1
     # The wall is not smooth at the scale of a texel below this share of the depth, so smaller patches tell no more.
-    finest_texel_share: float = 0.004
+    finest_texel_share: float = 0.02
 
 
 STRAYS = StraySettings()
@@ -49,29 +49,43 @@ def texel_sizes_m(patches: Patches) -> np.ndarray:
     return np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
 
 
-def weigh(surfels: Surfels, depth_m: float) -> tuple[np.ndarray, np.ndarray]:
-    """How much each surfel says of where the wall is, which is 0 for a stray, and how far its neighbours spread.
+class Fitted(NamedTuple):
+    """What its neighbours say of each surfel that is no stray."""
 
-    A stray is a glint, a speck or the outline of a fold that passed for a point of the wall.
+    surfels: Surfels  # with better normals
+    weights: np.ndarray  # (n,) how much it says of where the wall is
+    spreads_m: np.ndarray  # (n,) how far its neighbours lie
+    curvatures: np.ndarray  # (n,) in 1/m, positive on the crest of a fold
+
+
+def fit_neighbours(surfels: Surfels, depth_m: float) -> Fitted:
+    """A stray is a glint, a speck or the outline of a fold that passed for a point of the wall.
+
+    There must be more surfels than `STRAYS.neighbours`.
     """
     points_m, normals = surfels.points_m, surfels.normals
-    if len(points_m) <= STRAYS.neighbours:
-        return np.zeros(len(points_m)), np.zeros(len(points_m))
     rows = KDTree(points_m, balanced_tree=False).query(points_m, STRAYS.neighbours + 1)[1][:, 1:]
     offsets_m = points_m[:, None] - points_m[rows]
+    squares_m2 = np.einsum("nkj,nkj->nk", offsets_m, offsets_m)
     # Along the mean of two normals, two points of one sphere are level with each other: a fold's crest is no stray.
     heights_m = np.einsum("nkj,nkj->nk", offsets_m, unit(normals[:, None] + normals[rows]))
-    sideways_m2 = np.einsum("nkj,nkj->nk", offsets_m, offsets_m) - heights_m**2
-    spreads_m = np.sqrt(sideways_m2.mean(axis=1).clip(min=0))
-    allowances_m = STRAYS.depth_share * depth_m + STRAYS.spread_share * spreads_m
+    spreads_m = np.sqrt((squares_m2 - heights_m**2).mean(axis=1).clip(min=0))
+    limits_m = STRAYS.depth_share * depth_m + STRAYS.spread_share * spreads_m
 
     # The error of a landmark's place grows in step with its patch.
-    precisions = surfels.qualities / (surfels.texels_m / depth_m + STRAYS.finest_texel_share) ** 2
+    weights = precisions = surfels.qualities / (surfels.texels_m / depth_m + STRAYS.finest_texel_share) ** 2
     same_side = np.einsum("nj,nkj->nk", normals, normals[rows]).clip(min=0)
-    weights = precisions
     for _ in range(2):
         votes = weights[rows] * same_side
         total = votes.sum(axis=1)
-        misses = np.divide((votes * heights_m).sum(axis=1), total, np.full(len(total), np.inf), where=total > 0)
-        weights = precisions * (1 - (misses / (STRAYS.stray_allowances * allowances_m)) ** 2).clip(min=0) ** 2
-    return weights, spreads_m
+        misses_m = np.divide((votes * heights_m).sum(axis=1), total, np.full_like(total, np.inf), where=total > 0)
+        weights = precisions * (1 - (misses_m / limits_m) ** 2).clip(min=0) ** 2
+
+    # A patch's own tilt is poor where it was seen at a slant. It is drawn to the plane of its neighbours.
+    votes = weights[rows] * same_side / (squares_m2 + (STRAYS.finest_texel_share * depth_m) ** 2)
+    votes /= (votes * squares_m2).sum(axis=1, keepdims=True) + 1e-30
+    scatter = (offsets_m * votes[..., None]).transpose(0, 2, 1) @ offsets_m
+    normals = unit(np.linalg.solve(scatter + STRAYS.own_tilt * np.eye(3), normals[..., None])[..., 0])
+    curvatures = np.einsum("nk,nkj,nkj->n", votes, offsets_m, normals[:, None] - normals[rows])
+    kept = weights > 0
+    return Fitted(surfels._replace(normals=normals).select(kept), weights[kept], spreads_m[kept], curvatures[kept])
