@@ -198,7 +198,7 @@ def sum_rows(groups: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
 
 @kernel
 def _splat(surfels: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> None:
-    """Adds each node's height over each surfel near it. A row is a point, normal, reach, weight and curvature, in steps."""
+    """Adds each node's height over the surfels near it. A row: point, normal, reach, weight, curvature; in steps."""
     for row in range(len(surfels)):
         x, y, z, nx, ny, nz, reach, weight, curvature = surfels[row]
         for i in range(max(int(x - reach) + 1, 0), min(int(x + reach) + 1, sums.shape[0])):
