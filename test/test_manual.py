@@ -4,9 +4,12 @@ import pkgutil
 import re
 from pathlib import Path
 
+import cv2
 import pytest
 
 from capsule_pose_ros.cli.main import main
+from capsule_pose_ros.formats.camera_yaml import format_camera
+from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -28,6 +31,16 @@ NAMES_IN_THE_TEXT_OF_0_1_0 = [
 ]
 
 
+def write_own_files():
+    capsule = SimulatedCapsule(seed=900)
+    video = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"FFV1"), capsule.rate_hz, (250, 250))
+    for frame in capsule.frames(capsule.stamps_ns(4)):
+        video.write(frame.image_bgr)
+    video.release()
+    cv2.imwrite("frame.png", frame.image_bgr)
+    Path("camera.yaml").write_text(format_camera(capsule.camera))
+
+
 @pytest.mark.parametrize("code", EXAMPLES, ids=EXAMPLES.values())
 def test_an_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -36,10 +49,14 @@ def test_an_example_runs(code, tmp_path, monkeypatch):
         code = "\n".join(re.findall(r"^from .*", code, re.M))
     if "runs/unseen" in code:
         assert main(["simulate", "runs/unseen", "--frames", "10", "--seed", "900"]) == 0
+    if "clip.avi" in code or "frame.png" in code:
+        write_own_files()
     names = {}
     exec(code, names)
     if "score" in names:
         assert names["score"].errors.shape == (10, 2) and names["score"].summary()["median_position_mm"] < 1
+    if "result" in names:
+        assert names["result"].fix
     if "estimate" in names:
         assert names["estimate"].reason.value == "tracked" and names["estimate"].fix
 

@@ -82,6 +82,7 @@ def open_recording(
 def run(arguments: argparse.Namespace) -> None:
     from collections import Counter
 
+    from capsule_pose_ros.evaluation.colouring import coloured
     from capsule_pose_ros.evaluation.evaluate import predict_recording
     from capsule_pose_ros.formats.atomic import check_output
     from capsule_pose_ros.formats.model import write_model
@@ -106,7 +107,7 @@ def run(arguments: argparse.Namespace) -> None:
     for reason, count in Counter(prediction.reasons[~prediction.posed]).most_common():
         print(f"{count:>8} without a pose: {reason}")
     if save:
-        write_model(save, grown := localizer.to_model())
+        write_model(save, grown := coloured(localizer.to_model(), model, prediction, recording))
         print(f"Wrote the model {save}, with {len(grown.arrays.ids)} landmarks in `{grown.card.world_frame_id}`.")
 
 

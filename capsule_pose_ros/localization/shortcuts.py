@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -108,13 +109,15 @@ def _stamped(images: Iterable[np.ndarray | Frame], rate_hz: float | None) -> Ite
             f"`source` is one {type(images).__name__}. Give a path, a camera's address or an iterable of images, "
             "or call `localize_image`."
         )
-    for number, image in enumerate(images):
+
+    def stamp(number: int, image: np.ndarray | Frame) -> Frame:
         if isinstance(image, Frame):
-            yield image
-        elif rate_hz:
-            yield Frame(round(number * 1e9 / rate_hz), image)
-        else:
+            return image
+        if not rate_hz:
             raise InputError("The images have no times. Give `rate_hz`, or make each a Frame(stamp_ns, image).")
+        return Frame(round(number * 1e9 / rate_hz), image)
+
+    return starmap(stamp, enumerate(images))
 
 
 def _newest(source: Source) -> Iterator[Frame]:

@@ -18,8 +18,8 @@ class Grade(Enum):
     """The values say what to record next."""
 
     STRONG = ""
-    ONE_SIDED = "It was seen from one side only. Look at it head-on and from the other sides."
-    FROM_AFAR = "It was seen from afar only. Pass closer to it."
+    ONE_SIDED = "It has too few landmarks for some directions. Look at it head-on and from the other sides."
+    FROM_AFAR = "It has too few landmarks for a close view. Pass closer to it."
     SPARSE = "It has few landmarks. Move sideways in front of it, slowly, with a clean lens and no glare."
 
 

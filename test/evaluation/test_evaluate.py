@@ -1,5 +1,6 @@
 """`predict` and `evaluate`, as a user runs them. The tests of each method check its accuracy."""
 
+import csv
 import json
 import re
 import resource
@@ -23,6 +24,7 @@ from capsule_pose_ros.formats.camera_yaml import format_camera
 from capsule_pose_ros.formats.model import find_model
 from capsule_pose_ros.formats.run import read_run, write_run
 from capsule_pose_ros.formats.tum import format_tum, read_tum
+from capsule_pose_ros.simulation.stomach import Stomach
 
 
 @pytest.fixture
@@ -82,6 +84,18 @@ def test_the_report_stands_alone_and_names_stay_text(evaluate, noisy, tmp_path):
     assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)"', page)} == {"data:"}
     assert "179 of 199 frames" in page
     assert "20 in a row" in page
+
+
+def test_the_verdict_and_the_table_name_the_wrong_and_the_lost_frames(evaluate, noisy, tmp_path, browser):
+    noisy.positions_m[7, 0] += 0.02
+    assert evaluate(noisy) == 0
+    browser.get((tmp_path / "out/report.html").as_uri())
+    assert browser.find_element("css selector", "h1 + p").text.startswith("Wrong poses. 1 of 179 published poses")
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth > 0)")
+    rows = list(csv.DictReader((tmp_path / "out/frames.csv").read_text().splitlines()))
+    assert [row["x_m"] == "" for row in rows] == [True] * 20 + [False] * 179
+    assert [row["frame"] for row in rows if float(row["position_error_mm"] or 0) > 10] == ["27"]
+    assert float(rows[27]["x_m"]) == pytest.approx(noisy.positions_m[7, 0], abs=1e-7)
 
 
 def test_an_earlier_report_is_replaced_only_when_asked(evaluate, noisy, tmp_path, capsys):
@@ -200,11 +214,20 @@ def test_a_video_gives_the_poses_of_its_frames(tmp_path, monkeypatch, capsys):
     assert main(["evaluate", "a.avi", "--out", "bare"]) == 0
     assert json.loads((tmp_path / "bare/summary.json").read_text())["frames_published"] == len(expected)
     assert main(["evaluate", "a.mjpeg", "--rate", "20", "--truth", "run/groundtruth.txt", "--out", "scored"]) == 0
-    assert json.loads((tmp_path / "scored/summary.json").read_text())["median_position_mm"] < 1
+    summary = json.loads((tmp_path / "scored/summary.json").read_text())
+    assert summary["median_position_mm"] < 1 and 0.02 < summary["coverage"]["share_seen"] < 0.3
+    last = list(csv.DictReader((tmp_path / "scored/frames.csv").read_text().splitlines()))[-1]
+    true_m = Stomach().clearance_m(run.truth().positions_m[-1])
+    assert float(last["clearance_mm"]) == pytest.approx(1e3 * true_m, abs=1)
     for command, cause in [
         ("predict a.mjpeg --out b.tum", "a.mjpeg has no frame times"),
         ("predict a.avi --calibration small.yaml --out b.tum", "the calibration is for 100x100"),
         ("predict a.avi --out a.avi --overwrite", "an input of this command"),
+        ("predict run --save model --out b.tum", "Add --explore"),
+        ("predict run --model none --save run --out b.tum", "an input of this command"),
+        ("predict run --model none --save model --out model/b.tum", "a folder of its own"),
+        ("predict run --model none --single-frame --out b.tum", "Leave out --single-frame"),
+        ("predict a.avi --model none --out b.tum", "without a calibration"),
         ("predict run --rate 20 --out b.tum", "--rate is for a video"),
     ]:
         assert main(command.split()) == 1
