@@ -3,7 +3,13 @@
 import json
 import os
 import shutil
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import cv2
+import numpy as np
 from selenium import webdriver
 
 # It talks to nothing but the page, and draws WebGL without a GPU.
@@ -41,6 +47,23 @@ def open_browser(width: int = 1100, height: int = 680) -> webdriver.Chrome:
     return browser
 
 
+@contextmanager
+def listening(address: str) -> Iterator[None]:
+    """Stands in for an open page of the live view: it takes the whole stream, and draws nothing."""
+    import msgspec
+    import viser
+    from websockets.sync.client import connect
+
+    # The view counts a page as open once it has said where it looks from.
+    look = {"wxyz": (1, 0, 0, 0), "position": (0, 0, 1), "look_at": (0, 0, 0), "up_direction": (0, 1, 0)}
+    lens = {"fov": 1.0, "near": 0.01, "far": 100.0, "image_height": 600, "image_width": 800}
+    options = {"origin": address, "subprotocols": [f"viser-v{viser.__version__}"], "max_size": None, "proxy": None}
+    with connect(address.replace("http", "ws"), **options) as stream:
+        stream.send(msgspec.msgpack.encode({"type": "ViewerCameraMessage", **look, **lens}))
+        threading.Thread(target=deque, args=(stream, 0), daemon=True).start()
+        yield
+
+
 def requested_addresses(browser: webdriver.Chrome) -> set[str]:
     """All that pages have asked for since the last call, whether or not it could be reached."""
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
@@ -49,3 +72,21 @@ def requested_addresses(browser: webdriver.Chrome) -> set[str]:
         for event in events
         if event["method"] in ("Network.requestWillBeSent", "Network.webSocketCreated")
     }
+
+
+def screenshot_bgr(browser: webdriver.Chrome) -> np.ndarray:
+    """Without the notice that WebGL has no GPU here."""
+    browser.execute_script("document.querySelectorAll('.mantine-Notification-root').forEach(e => e.style.opacity = 0)")
+    return cv2.imdecode(np.frombuffer(browser.get_screenshot_as_png(), np.uint8), cv2.IMREAD_COLOR)
+
+
+def is_frame_shown(browser: webdriver.Chrome) -> bool:
+    """Whether the live view shows a picture from the camera."""
+    return browser.execute_script("return [...document.images].some(each => each.naturalWidth > 100)")
+
+
+def wall_share(browser: webdriver.Chrome) -> float:
+    """The share of the page's left half that has the colours of tissue."""
+    image = screenshot_bgr(browser).astype(int)
+    blue, _, red = image[:, : image.shape[1] // 2].T
+    return float(np.mean(red > blue + 25))

@@ -41,7 +41,7 @@ class Settings:
     fast: int = 20
 
 
-TRIALS = {"zoom": (1.5, 3.0), "blur": (0.0, 3.0), "features": (1200, 5000), "levels": (4,), "fast": (9,)}
+TRIALS = {"zoom": (1.5, 2.5), "blur": (0.0,), "features": (1200,), "levels": (4,), "fast": (9,)}
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,10 @@ def write_settings(path: Path, calibration: dict, rate_hz: float, arguments: arg
     path.write_text("%YAML:1.0\n" + "".join(f"{name}: {value}\n" for name, value in values.items()))
 
 
-def wait_for_mapping() -> None:
-    """However slow or busy the machine is, each frame then meets a map that is up to date."""
-    while True:
-        start_s = time.process_time()
+def wait_for_mapping(period_s: float) -> None:
+    """Gives the mapping what it would get live from a core of its own, however busy the machine is."""
+    end_s = time.process_time() + period_s
+    while (start_s := time.process_time()) < end_s:
         time.sleep(PAUSE_S)
         if time.process_time() - start_s < IDLE_SHARE * PAUSE_S:
             return
@@ -65,9 +65,10 @@ def main() -> None:
     arguments = parser.parse_args()
     lines = [line.split() for line in (arguments.run / "rgb.txt").read_text().splitlines() if line[:1].isdigit()]
     times_s = [float(stamp) for stamp, _ in lines]
+    period_s = float(np.median(np.diff(times_s)))
     with tempfile.TemporaryDirectory() as scratch:
         settings, calibration = Path(scratch, "settings.yaml"), (arguments.run / "camera.yaml").read_text()
-        write_settings(settings, yaml.safe_load(calibration), 1 / np.median(np.diff(times_s)), arguments)
+        write_settings(settings, yaml.safe_load(calibration), 1 / period_s, arguments)
         slam = pyorbslam3.Slam(arguments.vocabulary, settings, pyorbslam3.Sensor.MONOCULAR)
 
     rows, piece, has_map = [], 0, False
@@ -78,7 +79,7 @@ def main() -> None:
         start_s, all_start_s = time.thread_time(), time.process_time()
         result = slam.track_monocular(image, time_s)
         tracking_s = time.thread_time() - start_s
-        wait_for_mapping()
+        wait_for_mapping(period_s)
         # It does not say which map it is in, but a new one always starts from a state without any pose.
         piece, has_map = piece + (result.pose_valid and not has_map), result.pose_valid
         matrix = result.pose_wc[:3] if result.ok else np.full((3, 4), np.nan)

@@ -32,7 +32,7 @@ def browser():
 
     if not is_installed():
         pytest.skip(MISSING)
-    with open_browser() as opened:
+    with open_browser(800, 500) as opened:
         yield opened
 
 
