@@ -13,7 +13,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from bare import Alone, Ungated
-from feature_peers import ORB, ROOT_SIFT, FeatureMap, FeatureSolver, build_maps
+from feature_peers import KEYFRAMES, ORB, ROOT_SIFT, FeatureMap, FeatureSolver, build_maps
+from peer_runs import COLMAP_FEATURES, colmap_map
 from runs import simulate_runs
 
 from capsule_pose_ros.cli.failures import exit_status
@@ -73,7 +74,9 @@ def prepare_maps(out: Path, runs: list[Run]) -> list[FeatureMap]:
     return [FeatureMap(**np.load(path)) for path in paths]
 
 
-def methods(folders: list[Path], sift: FeatureMap, orb: FeatureMap, test: Run) -> Iterator[Method]:
+def methods(
+    folders: list[Path], sift: FeatureMap, orb: FeatureMap, colmap: FeatureMap | None, test: Run
+) -> Iterator[Method]:
     for folder in folders:
         model, size_bytes = read_model(folder), sum(path.stat().st_size for path in folder.iterdir())
         training = model.card.training
@@ -94,6 +97,7 @@ def methods(folders: list[Path], sift: FeatureMap, orb: FeatureMap, test: Run) -
         ("Nearest image", ROOT_SIFT, sift, False),
         ("RootSIFT + PnP", ROOT_SIFT, sift, True),
         ("ORB + PnP", ORB, orb, True),
+        *([("RootSIFT + PnP, COLMAP's map", COLMAP_FEATURES, colmap, True)] if colmap else []),
     ]:
         solver = FeatureSolver(kind, feature_map, test.camera, pnp)
         yield Method(name, Alone(solver), float(feature_map.seconds), sum(array.nbytes for array in feature_map))
@@ -141,6 +145,8 @@ def main() -> None:
     add("--posenet", nargs="+", metavar="MODEL", help="posenet models of this scene, in place of training one")
     add("--no-posenet", action="store_true", help="leave the paper's network out")
     add("--minutes", type=float, default=DEFAULT_MINUTES, help="for each model that is trained (default: %(default)g)")
+    add("--colmap", type=Path, metavar="PYTHON", help="a Python that has pycolmap, for a map triangulated by it")
+    add("--keyframes", type=int, default=KEYFRAMES, metavar="N", help="of COLMAP's map (default: %(default)s)")
     arguments = parser.parse_args()
     if bool(arguments.train) != bool(arguments.test):
         parser.error("give both --train and --test, or neither")
@@ -151,13 +157,14 @@ def main() -> None:
         (test,) = simulate_runs(arguments.out / "runs", [900], 900, RATE_HZ)
 
     folders, maps = prepare_models(arguments, runs), prepare_maps(arguments.out, runs)
+    colmap = arguments.colmap and colmap_map(arguments.colmap, "posed", runs, arguments.out, arguments.keyframes)
     cv2.setNumThreads(1)
     frames = list(test.frames())
     print(
         "| Method | Median, mm | Median, deg | RMSE of poses, mm | With a pose | Within 5 mm and 5 deg "
         f"| Poses outside | Median, ms | p99, ms | Training, min | Size, MB |\n|---|{'--:|' * 10}"
     )
-    for method in methods(folders, *maps, test):
+    for method in methods(folders, *maps, colmap, test):
         print(table_row(method, frames, test), flush=True)
     print(f"\n{len(frames)} frames. A median counts a frame without a pose as a failure.")
     for model in map(read_model, folders[1:]):
