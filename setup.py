@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 NAME = "capsule_pose_ros"
 MANIFEST = ElementTree.parse("package.xml")
 SHIPPED_FOLDERS = [Path("launch"), Path("config"), *(card.parent for card in Path("models").glob("*/model.json"))]
+NODES = ["camera_node", "pose_node", "camera_pose_node", "mocap_node", "view_node"]
 
 RUNTIME = [
     "backports.zstd; python_version < '3.14'",
@@ -94,7 +95,7 @@ setup(
     entry_points={
         "console_scripts": [
             f"capsule-pose = {NAME}.cli.main:main",
-            *(f"{node} = {NAME}.cli.nodes:{node}" for node in ("camera_node", "pose_node", "mocap_node", "view_node")),
+            *(f"{node} = {NAME}.cli.nodes:{node}" for node in NODES),
         ]
     },
 )

@@ -2,6 +2,8 @@
 
 # ruff: noqa: E402
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,21 +23,20 @@ from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import CameraInfo, Image
 
 from capsule_pose_ros.formats.messages import stamp_ns
-from capsule_pose_ros.ros.launch.graph import describe_graph
-from capsule_pose_ros.ros.launch.supervisor import Supervisor
 from capsule_pose_ros.ros.messages import header, image_message, info_message
 from capsule_pose_ros.ros.node import LeanNode
 from capsule_pose_ros.ros.spinning import opened
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 NAMESPACE = f"benchmark_{os.getpid()}"
-START_TIMEOUT_S = 120
+START_TIMEOUT_S = 300
+HERE = Path(__file__).resolve().parents[1]
 
 
 class Probe(LeanNode):
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, graph: subprocess.Popen) -> None:
         super().__init__("probe", namespace=NAMESPACE)
-        self._supervisor = supervisor
+        self._graph = graph
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self)
 
@@ -46,20 +47,26 @@ class Probe(LeanNode):
         return bool(condition())
 
     def require(self, condition) -> None:
-        if not any(self.wait(0.1, condition) for _ in range(10 * START_TIMEOUT_S)):
-            raise SystemExit("The graph did not start.")
+        tries = (_ for _ in range(10 * START_TIMEOUT_S) if self._graph.poll() is None)
+        if not any(self.wait(0.1, condition) for _ in tries):
+            raise SystemExit(f"The graph did not start. To see why, run {' '.join(self._graph.args)}")
 
     def listen(self, kind: type, topic: str, qos=100, keep=lambda message: message) -> list:
         kept = []
         self.subscribe(kind, topic, lambda message: kept.append(keep(message)), qos)
         return kept
 
+    def pid(self, node: str) -> int:
+        children = Path(f"/proc/{self._graph.pid}/task/{self._graph.pid}/children").read_text().split()
+        pids = (*children, self._graph.pid)
+        return next(int(pid) for pid in pids if node in Path(f"/proc/{pid}/cmdline").read_text().split("\0"))
+
     def memory_mb(self, node: str, field: str = "VmRSS") -> float:
-        status = Path(f"/proc/{self._supervisor.processes[node].pid}/status").read_text()
+        status = Path(f"/proc/{self.pid(node)}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
     def cpu_s(self, node: str) -> float:
-        threads = Path(f"/proc/{self._supervisor.processes[node].pid}/task").glob("*/schedstat")
+        threads = Path(f"/proc/{self.pid(node)}/task").glob("*/schedstat")
         return sum(int(path.read_text().split()[0]) for path in threads) * 1e-9
 
     def core_share(self, node: str, seconds: float) -> float:
@@ -69,13 +76,21 @@ class Probe(LeanNode):
 
 
 @contextmanager
-def running(with_pose_node: bool = True, **arguments: object) -> Iterator[Probe]:
-    """The graph of `capsule-pose localize` with these arguments. The probe's `started_s` is when it was started."""
-    supervisor = Supervisor(describe_graph({"namespace": NAMESPACE, **arguments}, with_pose_node), log_level="error")
-    with opened(partial(Probe, supervisor), []) as probe:
-        probe.started_s = time.perf_counter()
-        with supervisor:
-            yield probe
+def running(checkout: Path = HERE, alone: str = "", **arguments: object) -> Iterator[Probe]:
+    """That checkout's `capsule-pose localize`, or one node of it `alone`. The probe's `started_s` is when it began."""
+    words = [f"{name}:={value}" for name, value in arguments.items()]
+    command = ["capsule_pose_ros", "localize", f"namespace:={NAMESPACE}", *words]
+    if alone:
+        parameters = (word for each in words for word in ("-p", each))
+        command = ["capsule_pose_ros.cli.nodes", alone, "--ros-args", "-r", f"__ns:=/{NAMESPACE}", *parameters]
+    started_s = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", *command], cwd=checkout, stderr=subprocess.DEVNULL) as graph:
+        try:
+            with opened(partial(Probe, graph), []) as probe:
+                probe.started_s = started_s
+                yield probe
+        finally:
+            graph.terminate()
 
 
 class Clip:
@@ -85,7 +100,8 @@ class Clip:
         capsule = SimulatedCapsule(camera, seed=1002)
         stamps_ns = capsule.stamps_ns(frames)
         self.camera, self.period_s, self.truth = capsule.camera, 1 / capsule.rate_hz, capsule.path.trajectory(stamps_ns)
-        self.images = [image_message(header(0, ""), frame.image_bgr) for frame in capsule.frames(stamps_ns)]
+        self.frames = list(capsule.frames(stamps_ns))
+        self.images = [image_message(header(0, ""), frame.image_bgr) for frame in self.frames]
         self.order = cycle([*range(frames), *range(frames - 2, 0, -1)])
 
 
@@ -115,6 +131,14 @@ class TimedCamera:
             timeout_s, lambda: self._poses and stamp_ns(self._poses[-1][1].header.stamp) == stamp
         )
         return self._poses[-1][0] - self.sent_s if answered else None
+
+    def play(self, count: int, image: Image | None = None) -> list[float | None]:
+        """Sends so many frames at the camera's rate, and gives each one's delay."""
+        clip, delays_s = self._clip, []
+        for _ in range(count):
+            self._probe.wait(self.sent_s + clip.period_s - time.perf_counter())
+            delays_s.append(self.send(time.time_ns(), image or clip.images[next(clip.order)], clip.period_s))
+        return delays_s
 
     def _on_status(self, status: DiagnosticStatus) -> None:
         """Keeps the message, and when it first came."""

@@ -17,6 +17,8 @@
     publish_tf: true
     # The file from `capsule-pose calibrate rig`: marker offset, phantom and camera latency.
     rig: ""
+    # The capsule's rigid body: Motive's name or id, or a TF frame. Empty: the only one.
+    body: ""
 
 /**/camera_node:
   ros__parameters:
@@ -24,8 +26,16 @@
     camera: "naneye"
     # sim, a device, a URL, tcp://HOST:PORT, a pipe, a video file, a run or a bag.
     source: "sim"
+    # The right camera of a stereo capsule, if it is a live source of its own.
+    right_source: ""
+    # Whether the source has two cameras side by side. The simulator gains a second.
+    stereo: false
     # The camera's calibration. Empty: the source's own, else ~/.ros/camera_info/CAMERA.yaml.
     calibration: ""
+    # The images of a bag that has several.
+    image_topic: ""
+    # The ground truth of a bag that has several pose topics.
+    pose_topic: ""
     # Whether a video, run or bag starts again at its end.
     loop: false
     # Whether a recording waits for mocap_node. The launch files set it.
@@ -46,13 +56,21 @@
     gains_rgb: [1.0, 1.0, 1.0]
     # Picks the simulated path. The shipped models were not trained on this one.
     seed: 1000
+    # Picks the simulated stomach. The shipped models know only number 0.
+    stomach: 0
+    # Whether the simulated capsule lies on the wall, and has a real sensor's faults.
+    realistic: false
     # The loopback port on which the simulator serves NatNet. 0: any free one.
     natnet_port: 0
 
 /**/pose_node:
   ros__parameters:
-    # A folder from `capsule-pose train`, or a shipped model's name.
+    # A folder from `capsule-pose train`, a shipped model's name, or none to build a map.
     model: "phantom"
+    # Whether the model's map grows. Its files never change.
+    explore: false
+    # The new folder for capsule/save_model. Empty: a dated one in ~/.ros/capsule_models.
+    save_to: ""
     # The largest 95% position bound to publish. 0: the model's.
     position_tolerance_m: 0.0
     # The largest 95% rotation bound to publish. 0: the model's.
@@ -61,8 +79,12 @@
     max_age_s: 0.5
     # How late the stamps of a live camera without a measured latency may be. 0: its driver stamps at capture.
     unmeasured_latency_s: 0.2
-    # The QoS deadline offered with the pose and the odometry. 0: none.
+    # The QoS deadline offered with the pose. A slow camera lengthens it. 0: none.
     deadline_s: 0.1
+    # While exploring, the TF frame in which the pose never jumps.
+    odom_frame_id: "capsule_odom"
+    # False leaves the pose's transform to a filter, and keeps the mounting's.
+    publish_pose_tf: true
     # Which images to take. auto: compressed ones if nobody publishes raw ones.
     image_transport: "auto"
 
@@ -70,8 +92,6 @@
   ros__parameters:
     # The ground truth: none, natnet://HOST, a PoseStamped topic, or /tf. auto: the source's own, if any.
     mocap: "auto"
-    # The capsule's rigid body: Motive's name or id, or a TF frame. Empty: Motive's only one.
-    body: ""
     # The phantom's rigid body, TF frame or topic, if it has markers.
     phantom_body: ""
     # The up axis that Motive streams.
@@ -80,3 +100,8 @@
     interface: ""
     # The TF frame of the true capsule_link.
     truth_frame_id: "capsule_truth"
+
+/**/view_node:
+  ros__parameters:
+    # The live view's port on 127.0.0.1, or the next free one. 0: any free one.
+    view_port: 8080

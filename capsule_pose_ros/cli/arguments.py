@@ -8,7 +8,7 @@ from pathlib import Path
 from capsule_pose_ros.devices.address import without_secrets
 from capsule_pose_ros.devices.products import PRODUCTS
 from capsule_pose_ros.ros.parameters import ARGUMENTS, CameraParameters, PoseParameters, default_text
-from capsule_pose_ros.ros.secret_source import scrub_command_line
+from capsule_pose_ros.ros.secret_source import SOURCE_VARIABLES, scrub_command_line
 
 
 def positive(text: str) -> float:
@@ -69,6 +69,6 @@ def _assignment(text: str) -> tuple[str, str]:
     name, sign, value = text.partition(":=")
     if not name or not sign:
         raise argparse.ArgumentTypeError(f"`{without_secrets(text)}` is not of the form NAME:=VALUE")
-    if name == "source":
+    if name in SOURCE_VARIABLES:
         scrub_command_line()
     return name, value

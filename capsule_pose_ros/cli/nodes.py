@@ -1,4 +1,4 @@
-"""The executables `camera_node`, `pose_node` and `mocap_node`; also `python -m capsule_pose_ros.cli.nodes NAME`."""
+"""The nodes' executables; also `python -m capsule_pose_ros.cli.nodes NAME`."""
 
 import importlib
 import sys
@@ -24,6 +24,7 @@ def run_node(name: str) -> int:
 
 camera_node = partial(run_node, "camera_node")
 pose_node = partial(run_node, "pose_node")
+camera_pose_node = partial(run_node, "camera_pose_node")
 mocap_node = partial(run_node, "mocap_node")
 view_node = partial(run_node, "view_node")
 

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from capsule_pose_ros.cli.arguments import add_graph_arguments, positive
 from capsule_pose_ros.formats.atomic import check_output
-from capsule_pose_ros.ros.parameters import MocapParameters, parameters_from
+from capsule_pose_ros.ros.parameters import (
+    NO_MODEL,
+    SIMULATOR,
+    GraphOptions,
+    MocapParameters,
+    PoseParameters,
+    parameters_from,
+)
 
 # With --seconds nobody is watching, so a camera that never starts must end the command.
 FIRST_IMAGE_TIMEOUT_S = 30.0
@@ -18,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="OUT", help="the bag's folder, which must be new")
     parser.add_argument(
         "--seconds", type=positive, default=math.inf, metavar="N", help="stop this long after the first image"
+    )
+    parser.add_argument(
+        "--coverage", action="store_true", help="localize too, and show the share of the wall seen (as does view:=true)"
     )
     add_graph_arguments(parser, "OUT ")
 
@@ -29,10 +39,15 @@ def run(arguments: argparse.Namespace) -> int:
     from capsule_pose_ros.ros.launch.graph import describe_graph, read_arguments
     from capsule_pose_ros.ros.launch.supervisor import Supervisor
 
-    values = read_arguments(dict(arguments.settings))
+    values = read_arguments(given := dict(arguments.settings))
     files = (values.get(name) for name in ("source", "calibration", "rig", "params_file"))
     check_output(arguments.out, inputs=[Path(file).expanduser() for file in files if file])
-    graph, mocap = describe_graph(values, with_pose_node=False), parameters_from(MocapParameters, values)
+    # The shipped model knows only the simulator, so any other source gets a map that grows.
+    is_simulated = values.get("source", SIMULATOR) == SIMULATOR and values.get("camera") != "none"
+    if not is_simulated and values.get("model", PoseParameters.model) == PoseParameters.model:
+        values["model"] = given.get("model", NO_MODEL)
+    graph = describe_graph(values, with_pose_node=arguments.coverage or parameters_from(GraphOptions, values).view)
+    mocap = parameters_from(MocapParameters, values)
     give_up_s = time.monotonic() + (FIRST_IMAGE_TIMEOUT_S if math.isfinite(arguments.seconds) else math.inf)
     supervisor = Supervisor(graph, log_level="warn")
     from capsule_pose_ros.ros.spinning import opened, spin

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,7 +42,17 @@ class Pose:
 
     @property
     def quat_xyzw(self) -> np.ndarray:
-        return Rotation.from_matrix(self.rotation).as_quat()
+        """In plain floats, since every published pose waits for this and SciPy takes twenty times as long."""
+        (a, b, c), (d, e, f), (g, h, i) = self.rotation.tolist()
+        # Each row is the quaternion times one of its own components. The largest one is the most exact.
+        rows = (
+            (1 + a - e - i, b + d, c + g, h - f),
+            (b + d, 1 - a + e - i, f + h, c - g),
+            (c + g, f + h, 1 - a - e + i, d - b),
+            (h - f, c - g, d - b, 1 + a + e + i),
+        )
+        row = rows[max(range(4), key=lambda index: rows[index][index])]
+        return np.array(row) / math.hypot(*row)
 
     @property
     def rotvec_rad(self) -> np.ndarray:

@@ -160,7 +160,7 @@ class ClockMap:
     def _add(self, point: tuple[int, int], delay_ns: int) -> None:
         self._latest = point[0], sum(point)
         self._delays_ns.append(delay_ns)
-        if (excess_ns := delay_ns - self._late_ns()) > 0:
+        if delay_ns > CLOCK_FIT.late_ns and (excess_ns := delay_ns - self._late_ns()) > 0:
             # While nothing came, the clocks may have drifted apart.
             if excess_ns > CLOCK_FIT.max_drift * self._unwatched_ns:
                 return

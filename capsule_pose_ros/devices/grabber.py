@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from capsule_pose_ros.core.errors import InputError
@@ -17,11 +18,12 @@ CLOSE_WAIT_S = 1.0
 class Grabber:
     """Keeps the newest frame only, and opens a live source again whenever it fails.
 
-    `finished` means that a recording has ended, or has failed with the `problem` given.
+    `finished` means that a recording has ended, or has failed with the `problem` given. `on_capture` is called from
+    the thread when there is a frame to take.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, on_capture: Callable[[], None] = lambda: None) -> None:
+        self.source, self._on_capture = source, on_capture
         self.received = 0
         self.finished = False
         self._overwritten = 0
@@ -87,3 +89,5 @@ class Grabber:
             self._newest, self._newest_s, self._error = capture, time.monotonic(), ""
             self.received += 1
             self._changed.notify()
+        if not self._stop.is_set():
+            self._on_capture()

@@ -9,18 +9,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
+import numpy as np
+
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose, z_up_T_world
 from capsule_pose_ros.devices.clock import ClockMap
 from capsule_pose_ros.formats import natnet
 from capsule_pose_ros.formats.natnet import Message, MocapFrame, PacketError, ServerInfo
-from capsule_pose_ros.formats.pose_rows import pose_from_row
+from capsule_pose_ros.formats.pose_rows import is_pose, pose_from_row
 
 UPKEEP_PERIOD_S = 0.25
 SILENCE_S = 1.0
 # One poll returns after this many packets, even if more are waiting.
 MAX_PACKETS_PER_POLL = 256
 _MAX_PACKET_BYTES = 65_535
+# Packets wait in the socket between two polls. Linux caps this at net.core.rmem_max.
+_BUFFER_BYTES = 4 * 2**20
 # Linux's SO_TIMESTAMPNS, which Python does not name: the kernel stamps each packet, however late we read it.
 _SO_TIMESTAMPNS = 35
 _TIMESPEC = struct.Struct("@ll")
@@ -28,10 +32,14 @@ _TIMESPEC = struct.Struct("@ll")
 
 @dataclass(frozen=True, eq=False)
 class MocapSample:
-    """`poses` has one entry for each body asked for: its pose in the Z-up mocap world, or None while untracked."""
+    """`rows` has one entry for each body asked for: `x y z qx qy qz qw` in the Z-up world, or None while untracked."""
 
     stamp_ns: int
-    poses: tuple[Pose | None, ...]
+    rows: tuple[Sequence[float] | None, ...]
+
+    @property
+    def poses(self) -> tuple[Pose | None, ...]:
+        return tuple(pose_from_row(row) if row else None for row in self.rows)
 
 
 class NatNetClient:
@@ -41,7 +49,7 @@ class NatNetClient:
     """
 
     def __init__(self, address: str, bodies: Sequence[str], up_axis: str = "y", interface: str = "") -> None:
-        self._z_up_T_world = z_up_T_world(up_axis)
+        self._to_z_up = _turning_rows(z_up_T_world(up_axis))
         self._bodies = [str(body) for body in bodies]
         try:
             url = urlsplit(address if "://" in address else f"natnet://{address}")
@@ -175,7 +183,7 @@ class NatNetClient:
         if (self._models_stale and self._by_name) or 0 <= self._last_stamp_ns - stamp_ns < SILENCE_S * 1e9:
             return None
         self._last_stamp_ns = stamp_ns
-        return MocapSample(stamp_ns, tuple(self._pose(frame, body_id) for body_id in self._ids))
+        return MocapSample(stamp_ns, tuple(self._row(frame, body_id) for body_id in self._ids))
 
     def _ask_for_models(self) -> None:
         self._models_stale = True
@@ -193,10 +201,9 @@ class NatNetClient:
         self.clock.observe(sent_ns, arrival_ns)
         return self.clock.to_local(exposure_ns)
 
-    def _pose(self, frame: MocapFrame, body_id: int | None) -> Pose | None:
+    def _row(self, frame: MocapFrame, body_id: int | None) -> Sequence[float] | None:
         body = None if body_id is None else frame.bodies.get(body_id)
-        world_T_body = pose_from_row(body.row) if body and body.tracked else None
-        return world_T_body and self._z_up_T_world @ world_T_body
+        return self._to_z_up.dot(body.row).tolist() if body and body.tracked and is_pose(body.row) else None
 
     def _find(self, body: str) -> int | None:
         ids = [body_id for body_id, name in self.body_names.items() if body in (name, "")]
@@ -215,6 +222,15 @@ class NatNetClient:
         return ""
 
 
+def _turning_rows(new_T_world: Pose) -> np.ndarray:
+    """The 7x7 matrix that takes a pose's row to a turned world. A product of quaternions is linear in each."""
+    x, y, z, w = new_T_world.quat_xyzw
+    matrix = np.zeros((7, 7))
+    matrix[:3, :3] = new_T_world.rotation
+    matrix[3:, 3:] = [[w, -z, y, x], [z, w, -x, y], [-y, x, w, z], [-x, -y, -z, w]]
+    return matrix
+
+
 def _interface_towards(address: tuple[str, int]) -> str:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect(address)
@@ -226,6 +242,7 @@ def _listen(address: tuple[str, int], shared: bool = False) -> socket.socket:
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, shared)
         listener.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         listener.bind(address)
     except OSError:
         listener.close()

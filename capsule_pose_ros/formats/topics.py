@@ -5,6 +5,8 @@ COMPRESSED_IMAGE = f"{IMAGE}/compressed"
 CAMERA_INFO = "camera/camera_info"
 RIGHT_IMAGE = "camera/right/image_raw"
 RIGHT_CAMERA_INFO = "camera/right/camera_info"
+# By eye: the left camera, which is the only one of most capsules, and the right one.
+IMAGES, CAMERA_INFOS = (IMAGE, RIGHT_IMAGE), (CAMERA_INFO, RIGHT_CAMERA_INFO)
 LATENCY = "camera/latency"
 READOUT = "camera/readout"
 ORIGIN = "camera/origin"

@@ -49,6 +49,10 @@ def stay_on_this_machine() -> None:
         os.environ.pop(name, None)
 
 
+def ros_home() -> Path:
+    return Path(os.environ.get("ROS_HOME", "~/.ros")).expanduser()
+
+
 def require_supported_ros() -> None:
     """Call it before ROS is loaded."""
     if (distro := os.environ.get("ROS_DISTRO")) in OLD_DISTROS:

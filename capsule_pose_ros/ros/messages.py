@@ -1,22 +1,18 @@
 """Core values as ROS messages. `formats.messages` goes the other way."""
 
 import array
-import struct
 from collections.abc import Mapping
 
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PoseStamped, TransformStamped
-from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
+from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-
-# A serialized message that has a header begins with CDR's four leading bytes, then the stamp.
-SERIALIZED_STAMP = struct.Struct("<4xiI")
 
 
 def header(stamp_ns: int, frame_id: str) -> Header:
@@ -52,10 +48,11 @@ def image_message(head: Header, image_bgr: np.ndarray) -> Image:
     return Image(header=head, height=height, width=width, encoding="bgr8", step=3 * width, data=byte_array(image_bgr))
 
 
-def info_message(head: Header, camera: CameraModel | None, width: int, height: int) -> CameraInfo:
-    """For an uncalibrated camera, the image's size and zeros, as ROS's convention is."""
+def info_message(head: Header, camera: CameraModel | None, width: int, height: int, *stereo: np.ndarray) -> CameraInfo:
+    """For an uncalibrated camera, the image's size and zeros, as ROS's convention is. `stereo` holds R and P."""
     if camera is None:
         return CameraInfo(header=head, width=width, height=height)
+    rotation, projection = stereo or (np.eye(3), camera.matrix @ np.eye(3, 4))
     return CameraInfo(
         header=head,
         width=camera.width,
@@ -63,23 +60,8 @@ def info_message(head: Header, camera: CameraModel | None, width: int, height: i
         distortion_model=camera.distortion_model,
         d=[float(value) for value in camera.distortion],
         k=camera.matrix.ravel(),
-        r=np.eye(3).ravel(),
-        p=(camera.matrix @ np.eye(3, 4)).ravel(),
-    )
-
-
-def cloud_message(head: Header, points_m: np.ndarray) -> PointCloud2:
-    axes = [PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1) for i, name in enumerate("xyz")]
-    data = byte_array(points_m.astype("<f4").tobytes())
-    return PointCloud2(
-        header=head,
-        height=1,
-        width=len(points_m),
-        fields=axes,
-        point_step=12,
-        row_step=len(data),
-        data=data,
-        is_dense=True,
+        r=rotation.ravel(),
+        p=projection.ravel(),
     )
 
 

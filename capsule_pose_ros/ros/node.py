@@ -1,8 +1,10 @@
 """Publishers, subscriptions and timers that cost little and connect to whatever is there."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.node import Node
@@ -19,8 +21,23 @@ def best_effort(depth: int) -> QoSProfile:
     return QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
+def take(subscription: Subscription) -> tuple[Any, Mapping[str, Any]] | None:
+    """The oldest message that waits, and its info."""
+    with subscription.handle:
+        return subscription.handle.take_message(subscription.msg_type, subscription.raw)
+
+
 class LeanNode(Node):
-    """Leaves out rclpy's default QoS event handlers: its executor visits every one of them for every message."""
+    """Leaves out rclpy's default QoS event handlers: its executor visits every one of them for every message.
+
+    Services run in a thread of their own. They take `lock` to touch what the other callbacks use. The nodes `beside`
+    this one are run with it.
+    """
+
+    def __init__(self, name: str, **options: Any) -> None:
+        self.lock = threading.RLock()
+        self.beside: list[LeanNode] = []
+        super().__init__(name, **options)
 
     def publisher(self, kind: type, topic: str, qos: QoSProfile | int = 10) -> Publisher:
         events = PublisherEventCallbacks(use_default_callbacks=False)
@@ -46,6 +63,29 @@ class LeanNode(Node):
         return self.get_clock().now().nanoseconds
 
 
+class _NeverCalled(ReentrantCallbackGroup):
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+
+class Inbox:
+    """A subscription that wakes nobody. Its messages wait, serialized, until the node asks for them."""
+
+    def __init__(self, node: LeanNode, kind: type, topic: str, qos: QoSProfile) -> None:
+        events = SubscriptionEventCallbacks(use_default_callbacks=False)
+        self.subscription = node.create_subscription(
+            kind, topic, lambda _: None, qos, callback_group=_NeverCalled(), event_callbacks=events, raw=True
+        )
+        self._depth = qos.depth
+
+    def take(self) -> list[tuple[bytes, Mapping[str, Any]]]:
+        """Each waiting message with its info, oldest first."""
+        taken: list[tuple[bytes, Mapping[str, Any]]] = []
+        while len(taken) < self._depth and (each := take(self.subscription)):
+            taken.append(each)
+        return taken
+
+
 class PatientSubscription:
     """Reliable, so that large images arrive whole, until a publisher turns up that offers only best effort."""
 
@@ -53,11 +93,18 @@ class PatientSubscription:
         self, node: LeanNode, kind: type, topic: str, callback: Callable[..., None], depth: int, raw: bool = False
     ) -> None:
         def settle(_: object) -> None:
-            self.close()
-            self._subscription = node.subscribe(kind, topic, callback, best_effort(depth), raw)
+            with node.lock:
+                if self.close():
+                    self._subscription = node.subscribe(kind, topic, callback, best_effort(depth), raw)
 
         self._node = node
         self._subscription = node.subscribe(kind, topic, callback, depth, raw, on_incompatible=settle)
 
-    def close(self) -> None:
-        self._node.destroy_subscription(self._subscription)
+    @property
+    def publishers(self) -> int:
+        """How many are connected. This is far quicker than asking the graph."""
+        return self._subscription.get_publisher_count()
+
+    def close(self) -> bool:
+        """False if it was closed already."""
+        return self._node.destroy_subscription(self._subscription)

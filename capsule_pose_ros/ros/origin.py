@@ -52,9 +52,10 @@ class OriginWatch:
         self._is_played, self._follows_clock = False, node.get_parameter("use_sim_time").value
         node.every(LOOK_PERIOD_S, self._look)
 
-    def current(self) -> Origin | None:
-        """None while a new `camera_node` has not been heard yet."""
-        self._look()
+    def current(self, look: bool = True) -> Origin | None:
+        """None while a new `camera_node` has not been heard yet. Without a `look`, it is as a timer last found it."""
+        if look:
+            self._look()
         if self._is_played:
             return Origin.RECORDING
         if self._speakers:

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.devices.address import without_secrets
 from capsule_pose_ros.devices.products import PRODUCTS
+from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
 
-SIMULATOR = "sim"
+SIMULATOR, NO_MODEL = "sim", "none"
 
 
-def parameter(default: Any, help: str, choices: tuple[str, ...] = ()) -> Any:
-    return field(default=default, metadata={"help": help, "choices": choices})
+def parameter(default: Any, help: str, choices: tuple[str, ...] = (), settable: bool = False) -> Any:
+    """One that is `settable` can be changed while the node runs."""
+    return field(default=default, metadata={"help": help, "choices": choices, "settable": settable})
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class SharedParameters:
     )
     publish_tf: bool = parameter(True, "Whether the pose, the mounting and the truth go to TF as well.")
     rig: str = parameter("", "The file from `capsule-pose calibrate rig`: marker offset, phantom and camera latency.")
+    body: str = parameter("", "The capsule's rigid body: Motive's name or id, or a TF frame. Empty: the only one.")
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,13 @@ class CameraParameters(SharedParameters):
         (*PRODUCTS, "none"),
     )
     source: str = parameter(SIMULATOR, "sim, a device, a URL, tcp://HOST:PORT, a pipe, a video file, a run or a bag.")
+    right_source: str = parameter("", "The right camera of a stereo capsule, if it is a live source of its own.")
+    stereo: bool = parameter(False, "Whether the source has two cameras side by side. The simulator gains a second.")
     calibration: str = parameter(
         "", "The camera's calibration. Empty: the source's own, else ~/.ros/camera_info/CAMERA.yaml."
     )
+    image_topic: str = parameter("", "The images of a bag that has several.")
+    pose_topic: str = parameter("", "The ground truth of a bag that has several pose topics.")
     loop: bool = parameter(False, "Whether a video, run or bag starts again at its end.")
     wait_for_mocap: bool = parameter(False, "Whether a recording waits for mocap_node. The launch files set it.")
     width: int = parameter(0, "The image's width in pixels. 0: the camera's usual.")
@@ -59,19 +66,35 @@ class CameraParameters(SharedParameters):
     black_level: int = parameter(0, "Subtracted from a raw stream's pixels, in the sensor's counts.")
     gains_rgb: tuple[float, ...] = parameter((1.0, 1.0, 1.0), "A raw stream's white balance.")
     seed: int = parameter(1000, "Picks the simulated path. The shipped models were not trained on this one.")
+    stomach: int = parameter(0, "Picks the simulated stomach. The shipped models know only number 0.")
+    realistic: bool = parameter(
+        False, "Whether the simulated capsule lies on the wall, and has a real sensor's faults."
+    )
     natnet_port: int = parameter(0, "The loopback port on which the simulator serves NatNet. 0: any free one.")
 
 
 @dataclass(frozen=True)
 class PoseParameters(SharedParameters):
-    model: str = parameter("phantom", "A folder from `capsule-pose train`, or a shipped model's name.")
-    position_tolerance_m: float = parameter(0.0, "The largest 95% position bound to publish. 0: the model's.")
-    rotation_tolerance_rad: float = parameter(0.0, "The largest 95% rotation bound to publish. 0: the model's.")
+    model: str = parameter(
+        "phantom", "A folder from `capsule-pose train`, a shipped model's name, or none to build a map.", settable=True
+    )
+    explore: bool = parameter(False, "Whether the model's map grows. Its files never change.", settable=True)
+    save_to: str = parameter(
+        "", "The new folder for capsule/save_model. Empty: a dated one in ~/.ros/capsule_models.", settable=True
+    )
+    position_tolerance_m: float = parameter(
+        0.0, "The largest 95% position bound to publish. 0: the model's.", settable=True
+    )
+    rotation_tolerance_rad: float = parameter(
+        0.0, "The largest 95% rotation bound to publish. 0: the model's.", settable=True
+    )
     max_age_s: float = parameter(0.5, "No pose goes out for an image stamped longer ago than this. 0: any age.")
     unmeasured_latency_s: float = parameter(
         0.2, "How late the stamps of a live camera without a measured latency may be. 0: its driver stamps at capture."
     )
-    deadline_s: float = parameter(0.1, "The QoS deadline offered with the pose and the odometry. 0: none.")
+    deadline_s: float = parameter(0.1, "The QoS deadline offered with the pose. A slow camera lengthens it. 0: none.")
+    odom_frame_id: str = parameter("capsule_odom", "While exploring, the TF frame in which the pose never jumps.")
+    publish_pose_tf: bool = parameter(True, "False leaves the pose's transform to a filter, and keeps the mounting's.")
     image_transport: str = parameter(
         "auto",
         "Which images to take. auto: compressed ones if nobody publishes raw ones.",
@@ -84,7 +107,6 @@ class MocapParameters(SharedParameters):
     mocap: str = parameter(
         "auto", "The ground truth: none, natnet://HOST, a PoseStamped topic, or /tf. auto: the source's own, if any."
     )
-    body: str = parameter("", "The capsule's rigid body: Motive's name or id, or a TF frame. Empty: Motive's only one.")
     phantom_body: str = parameter("", "The phantom's rigid body, TF frame or topic, if it has markers.")
     up_axis: str = parameter("y", "The up axis that Motive streams.", ("y", "z"))
     interface: str = parameter("", "This machine's IP address on Motive's network. Empty: that of the route to Motive.")
@@ -92,9 +114,16 @@ class MocapParameters(SharedParameters):
 
 
 @dataclass(frozen=True)
+class ViewParameters(SharedParameters):
+    view_port: int = parameter(8080, "The live view's port on 127.0.0.1, or the next free one. 0: any free one.")
+
+
+@dataclass(frozen=True)
 class GraphOptions:
     """Launch arguments that belong to no node."""
 
+    view: bool = parameter(False, "Whether to serve the live view to a browser on this machine.")
+    one_process: bool = parameter(False, "Whether camera_node and pose_node share a process, and copy no images.")
     rviz: bool = parameter(False, "Whether to open RViz.")
     use_sim_time: bool = parameter(False, "Whether to follow /clock. camera_node publishes it for a recording.")
     namespace: str = parameter("", "The namespace of the nodes and their topics.")
@@ -105,6 +134,7 @@ NODES: dict[str, type[SharedParameters]] = {
     "camera_node": CameraParameters,
     "pose_node": PoseParameters,
     "mocap_node": MocapParameters,
+    "view_node": ViewParameters,
 }
 _FIELDS = {each.name: each for listed in (fields(GraphOptions), *map(fields, NODES.values())) for each in listed}
 # In the order of the help: what most users set comes first.
@@ -124,10 +154,18 @@ def in_namespace(settings: S, namespace: str) -> S:
     prefix = namespace.strip("/")
     names: dict[str, Any] = {}
     for each in fields(settings):
-        if each.name in ("link_frame_id", "optical_frame_id", "truth_frame_id"):
+        if each.name in ("link_frame_id", "optical_frame_id", "odom_frame_id", "truth_frame_id"):
             name = getattr(settings, each.name)
             names[each.name] = (f"{prefix}/{name}" if name == each.default else name).lstrip("/")
     return replace(settings, **names)
+
+
+def refuse_for_live_camera(model: str, model_frame_id: str) -> None:
+    if model_frame_id == SIMULATED_WORLD_FRAME_ID:
+        raise InputError(
+            f"The model {model} knows only the simulated stomach, so it cannot localize a live camera. "
+            "Train a model of your own scene (docs/rig.md) and pass model:=FOLDER, or build a map with model:=none."
+        )
 
 
 def default_text(parameter: Field[Any]) -> str:

@@ -67,17 +67,6 @@ class Rivals:
     def forget(self, topic: str) -> None:
         self._inputs.pop(self._node.resolve_topic_name(topic), None)
 
-    def guarded(self, topic: str, callback: Callable[[Any], None]) -> Callable[[Any, Mapping[str, Any]], None]:
-        """A subscription's callback that passes messages on only while there is no `problem`."""
-        note = self.watch(topic)
-
-        def guard(message: Any, info: Mapping[str, Any]) -> None:
-            note(info)
-            if not self.problem():
-                callback(message)
-
-        return guard
-
     def problem(self) -> str:
         """Names a topic that has a second publisher, and its publishers. Empty while there is none."""
         problems = [each.problem() for each in self._inputs.values()]

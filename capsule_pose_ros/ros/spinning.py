@@ -1,20 +1,23 @@
 """A node's life: from starting ROS to a clean exit."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 import rclpy
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.ros.executor import QuickExecutor
 from capsule_pose_ros.ros.node import LeanNode
 from capsule_pose_ros.runtime.process import stop_on_signals
 
-# Python runs a signal's handler only once the executor wakes.
-SIGNAL_CHECK_PERIOD_S = 0.2
+DONE_CHECK_PERIOD_S = 0.2
+# A frame gives up Python's lock at every kernel. While a model loads or the map grows, it waits this long to get it
+# back each time, in place of the usual 5 ms.
+THREAD_SWITCH_S = 0.0001
 N = TypeVar("N", bound=LeanNode)
 
 
@@ -38,12 +41,11 @@ def opened(make_node: Callable[[], N], arguments: list[str] | None = None) -> It
 
 
 def spin(node: LeanNode, is_done: Callable[[], bool] = lambda: False) -> None:
-    """Runs the node until SIGINT, SIGTERM, SIGHUP or `is_done`, which is asked five times a second."""
+    """Runs the node until SIGINT, SIGTERM, SIGHUP or `is_done`."""
     stops = stop_on_signals()
-    node.every(SIGNAL_CHECK_PERIOD_S, lambda: stops.append(0) if is_done() else None)
+    node.every(DONE_CHECK_PERIOD_S, lambda: stops.append(0) if is_done() else None)
     # A full collection of all that the imports made would hold up a frame for tens of milliseconds.
     gc.freeze()
-    with SingleThreadedExecutor() as executor:
-        executor.add_node(node)
-        while not stops:
-            executor.spin_once()
+    sys.setswitchinterval(THREAD_SWITCH_S)
+    with QuickExecutor([node, *node.beside]) as executor:
+        executor.run(lambda: bool(stops))

@@ -160,6 +160,14 @@ class Lab:
             time.sleep(0.005)
         return result
 
+    def call(self, kind, service, **fields):
+        client = next((each for each in self.node.clients if each.srv_name == service), None)
+        client = client or self.node.create_client(kind, service)
+        self.wait(client.service_is_ready)
+        reply = client.call_async(kind.Request(**fields))
+        self.wait(reply.done)
+        return reply.result()
+
     def wait_for_more(self, messages, count=1):
         """The next `count` messages."""
         start = len(messages)
@@ -284,6 +292,13 @@ def run_folder(clip, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "café run: 1"
     write_run(folder, clip.capsule.camera, clip.frames, clip.truth, SIMULATED_WORLD_FRAME_ID)
     return folder
+
+
+@pytest.fixture(scope="session")
+def stereo_clip():
+    capsule = SimulatedCapsule(seed=1001, baseline_m=0.004)
+    stamps_ns = capsule.stamps_ns(24) + 5 * 10**9
+    return Clip(capsule, list(capsule.frames(stamps_ns)), capsule.path.trajectory(stamps_ns))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from launch_ros.actions import Node
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.ros.environment import require_supported_ros
-from capsule_pose_ros.ros.launch.graph import describe_graph, read_arguments
+from capsule_pose_ros.ros.launch.graph import OPTIONAL, describe_graph, read_arguments
 from capsule_pose_ros.ros.launch.parameter_file import read_parameter_file
 from capsule_pose_ros.ros.launch.supervisor import FAILED_STATUS, NO_RVIZ
 from capsule_pose_ros.ros.parameters import ARGUMENTS, default_text
@@ -88,8 +88,9 @@ def _nodes(arguments: Mapping[str, str]) -> list[Node]:
         )
 
     restarted = {"respawn": True, "respawn_delay": RESPAWN_DELAY_S, "on_exit": _stop_on_failure}
+    ours = [node("capsule_pose_ros", name, **({} if name == OPTIONAL else restarted)) for name in graph.executables]
     rviz = [node("rviz2", "rviz2", arguments=graph.rviz_arguments)] if graph.options.rviz else []
-    return [*(node("capsule_pose_ros", name, **restarted) for name in graph.nodes), *rviz]
+    return [*ours, *rviz]
 
 
 def _stop_on_failure(event: ProcessExited, _: LaunchContext) -> None:

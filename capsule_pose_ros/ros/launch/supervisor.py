@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.ros.environment import ensure_tf2_msgs
-from capsule_pose_ros.ros.launch.graph import Graph
+from capsule_pose_ros.ros.launch.graph import OPTIONAL, Graph
 
 FAILED_STATUS = 1
 EXIT_WAIT_S = 5.0
@@ -30,7 +30,7 @@ class Supervisor:
         common = ["--ros-args", "--log-level", log_level, *(word for rule in rules for word in ("-r", rule))]
         self._commands = {
             name: [sys.executable, "-m", "capsule_pose_ros.cli.nodes", name, *common, *graph.ros_arguments(name)]
-            for name in graph.nodes
+            for name in graph.executables
         }
         if graph.options.rviz:
             if not shutil.which("rviz2"):
@@ -55,10 +55,10 @@ class Supervisor:
 
     def poll(self) -> bool:
         """Restarts what was killed, and returns `has_failed`. Call it a few times a second."""
-        for name in self._graph.nodes:
+        for name in self._graph.executables:
             status = self.processes[name].poll()
             if status == FAILED_STATUS:
-                self.has_failed = True
+                self.has_failed |= name != OPTIONAL
             elif status is not None:
                 print(f"{name} ended with status {status}; starting it again.", file=sys.stderr)
                 self._start(name)

@@ -1,171 +1,163 @@
 """`camera_node`: publishes a camera, a recording or the simulator, stamped at capture."""
 
-import shutil
-from contextlib import closing
-from dataclasses import replace
-from datetime import datetime
-from pathlib import Path
+from collections.abc import Callable
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
-from rclpy.publisher import Publisher
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
-from sensor_msgs.srv import SetCameraInfo
 from std_msgs.msg import Float64, String
 
-from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.devices.capture import Capture
 from capsule_pose_ros.devices.grabber import Grabber
 from capsule_pose_ros.formats import topics
-from capsule_pose_ros.formats.atomic import whole
-from capsule_pose_ros.formats.camera_yaml import format_camera
-from capsule_pose_ros.formats.messages import camera_from_info
+from capsule_pose_ros.formats.stereo import MAX_SKEW_NS, halves
 from capsule_pose_ros.formats.world_frame import choose_world_frame
+from capsule_pose_ros.ros import cdr
 from capsule_pose_ros.ros.cadence import Rate
-from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message, pose_message
+from capsule_pose_ros.ros.messages import header
 from capsule_pose_ros.ros.node import LATCHED
+from capsule_pose_ros.ros.nodes.camera_eye import CameraEye
 from capsule_pose_ros.ros.nodes.camera_setup import set_up_camera
 from capsule_pose_ros.ros.nodes.graph_node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode
 from capsule_pose_ros.ros.nodes.mounting import Mounting
+from capsule_pose_ros.ros.nodes.pairing import LEFT, RIGHT
 from capsule_pose_ros.ros.origin import Origin, origin_topic
 from capsule_pose_ros.ros.parameters import CameraParameters
 from capsule_pose_ros.ros.tools.monitor import RECORDING_ENDED
 
 POLL_S = 0.1
-# Enough for a recorder to ride out a short stall of its disk.
-IMAGE_QUEUE = 5
+# Discovery finishes on the subscriber's side a moment later than on ours.
+SETTLING_POLLS = 3
 # A live camera whose rate is further than this from the expected one for some seconds is in the wrong mode.
 RATE_TOLERANCE = 0.2
 WRONG_RATE_S = 3
+NOT_IN_STEP = (
+    f"the two cameras take their frames more than {MAX_SKEW_NS / 1e6:g} ms apart, so the left one works alone. "
+    "Trigger them together"
+)
 
 
 class CameraNode(GraphNode[CameraParameters]):
-    def __init__(self) -> None:
+    """`hand_over` is for a localizer in this process. It gets each eye's number, stamp and image before DDS does."""
+
+    def __init__(self, hand_over: Callable[[int, int, np.ndarray], None] | None = None) -> None:
         super().__init__("camera_node", CameraParameters)
-        sets_clock = self.get_parameter("use_sim_time").value
+        sets_clock, self._hand_over = self.get_parameter("use_sim_time").value, hand_over
         self._setup = setup = set_up_camera(self.settings, recorded_stamps=sets_clock)
-        self._camera = setup.camera
         live = Origin.LIVE_UNMEASURED if setup.latency_ns is None else Origin.LIVE
         origin = live if setup.source.is_live else Origin.RECORDING if setup.is_recording else Origin.SIMULATION
         frame_id = choose_world_frame(self.settings.world_frame_id, setup.source.world_frame_id)
         self._world_frame_id = origin.world_frame_id(frame_id)
         self._camera_T_link = Mounting(self.settings).camera_T_link
-        self._grabber: Grabber | None = None
-        self._size: tuple[int, int] | None = None
-        self._rate, self._wrong_rate_s = Rate(), 0.0
-        self._newest_ns, self._out_of_order = -1, 0
+        self._grabbers: list[Grabber] = []
+        self._pairs, self._wrong_rate_s, self._out_of_order, self._heard_polls = Rate(), 0.0, 0, 0
 
-        self.claim([*topics.OUTPUTS["camera_node"], *(["/clock"] if sets_clock else [])])
+        is_stereo, camera = len(setup.lenses) > 1, setup.lenses[LEFT].camera
+        right_topics = [topics.RIGHT_IMAGE, topics.RIGHT_CAMERA_INFO] * is_stereo
+        self.claim([*topics.OUTPUTS["camera_node"], *right_topics, *(["/clock"] if sets_clock else [])])
         self.publisher(String, origin_topic(self), LATCHED).publish(String(data=origin.value))
-        self._images = self.publisher(Image, topics.IMAGE, IMAGE_QUEUE)
-        self._jpegs: Publisher | None = None
-        self._infos = self.publisher(CameraInfo, topics.CAMERA_INFO)
+        self.publisher(Float64, topics.LATENCY, LATCHED).publish(Float64(data=(setup.latency_ns or 0) * 1e-9))
+        self.publisher(Float64, topics.READOUT, LATCHED).publish(Float64(data=camera.readout_s if camera else 0.0))
+        self._eyes = [CameraEye(self, eye, lens, is_stereo) for eye, lens in enumerate(setup.lenses)]
         self._truths = self.publisher(PoseStamped, topics.SOURCE_TRUTH) if setup.source.has_truth else None
         self._clock_out = self.publisher(Clock, "/clock", 1) if sets_clock else None
-        self.publisher(Float64, topics.LATENCY, LATCHED).publish(Float64(data=(setup.latency_ns or 0) * 1e-9))
-        self.create_service(SetCameraInfo, "camera/set_camera_info", self._set_camera_info)
-        self.start_worker(self._stream)
+        path = setup.lenses[LEFT].path
+        self.show_in_force(rate_hz=float(setup.rate_hz), calibration=str(path or ""), stereo=is_stereo)
+        self._has_capture = self.create_guard_condition(self._publish_captures)
+        self._starter = self.every(POLL_S, self._start)
 
-    def _stream(self) -> None:
-        source = self._setup.source
-        if self._setup.is_recording:
-            self._wait_for_subscriber()
-        self._grabber = Grabber(source)
-        with closing(self._grabber) as grabber:
-            while not self.stopping.is_set():
-                if capture := grabber.take(POLL_S):
-                    self._publish(capture)
+    def _start(self) -> None:
+        """A recording waits for its subscribers, so that its first frames are not played to nobody."""
+        needed = [] if self._hand_over else [self._eyes[LEFT].images]
+        needed += [self._truths] if self._truths and self.settings.wait_for_mocap else []
+        self._heard_polls += all(each.get_subscription_count() for each in needed)
+        if self._heard_polls >= SETTLING_POLLS or not self._setup.is_recording:
+            self._starter.cancel()
+            self._grabbers = [Grabber(source, self._has_capture.trigger) for source in self._setup.sources]
+            for grabber in self._grabbers:
+                self.closing.callback(grabber.close)
 
-    def _wait_for_subscriber(self) -> None:
-        """So that a recording's first frames are not played to nobody."""
-        needed = [self._images, *([self._truths] if self._truths and self.settings.wait_for_mocap else [])]
-        while not all(each.get_subscription_count() for each in needed):
-            if self.stopping.wait(POLL_S):
-                return
-        # Discovery finishes on the subscriber's side a moment later.
-        self.stopping.wait(2 * POLL_S)
+    def _publish_captures(self) -> None:
+        for eye, grabber in reversed(list(enumerate(self._grabbers))):
+            if capture := grabber.take(0):
+                self._publish(eye, capture)
 
-    def _publish(self, capture: Capture) -> None:
+    def _publish(self, eye: int, capture: Capture) -> None:
         stamp_ns = capture.stamp_ns - (self._setup.latency_ns or 0)
+        # Two sources that were triggered together get one stamp, as ROS's stereo nodes expect.
+        if len(self._grabbers) > 1 and abs(stamp_ns - (twin_ns := self._eyes[1 - eye].newest_ns)) <= MAX_SKEW_NS:
+            stamp_ns = twin_ns
+            self._pairs.count()
         # Only a recording that sets the clock may go back, which it does when it starts again.
-        if stamp_ns <= self._newest_ns and not self._clock_out:
+        if stamp_ns <= self._eyes[eye].newest_ns and not self._clock_out:
             self._out_of_order += 1
             return
-        self._newest_ns, self._out_of_order = stamp_ns, 0
-        head = header(stamp_ns, self.settings.optical_frame_id)
-        height, width, _ = capture.image_bgr.shape
+        self._out_of_order = 0
         if self._clock_out:
-            self._clock_out.publish(Clock(clock=head.stamp))
-        self._infos.publish(info_message(head, self._camera, width, height))
-        if self._images.get_subscription_count():
-            self._images.publish(image_message(head, capture.image_bgr))
-        # A camera without JPEGs leaves their topic to a node that compresses its images.
-        if capture.jpeg and not self._jpegs:
-            self._jpegs = self.publisher(CompressedImage, f"{self._images.topic_name}/compressed", IMAGE_QUEUE)
-        if capture.jpeg and self._jpegs and self._jpegs.get_subscription_count():
-            self._jpegs.publish(CompressedImage(header=head, format="jpeg", data=byte_array(capture.jpeg)))
-        if self._truths and capture.world_T_camera and self._truths.get_subscription_count():
-            world_T_link = capture.world_T_camera @ self._camera_T_link
-            self._truths.publish(pose_message(stamp_ns, self._world_frame_id, world_T_link))
-        self._size = width, height
-        self._rate.count()
+            self._clock_out.publish(Clock(clock=header(stamp_ns, "").stamp))
 
-    def _set_camera_info(self, request: SetCameraInfo.Request, reply: SetCameraInfo.Response) -> SetCameraInfo.Response:
-        path = self._setup.calibration_path
-        try:
-            camera = camera_from_info(request.camera_info)
-            if path is None:
-                raise InputError("This source has a calibration of its own. Pass calibration:=FILE to replace it.")
-            if camera is None or (self._size or (camera.width, camera.height)) != (camera.width, camera.height):
-                raise InputError("The calibration is empty, or not for the size of this camera's images.")
-            camera = replace(camera, name=self.settings.camera)
-            with whole(path, overwrite=True) as draft:
-                draft.write_text(format_camera(camera), encoding="utf-8")
-                kept = f" The calibration before it is in {_back_up(path)}." if path.exists() else ""
-        except (InputError, OSError) as error:
-            reply.status_message = str(error)
-            return reply
-        self._camera, reply.success, reply.status_message = camera, True, f"Saved to {path}.{kept}"
-        return reply
+        images = self._images_of(eye, capture)
+        for each, image_bgr in images.items():
+            self._eyes[each].publish_info(stamp_ns, image_bgr)
+        if self._hand_over:
+            for each, image_bgr in images.items():
+                self._hand_over(each, stamp_ns, image_bgr)
+        for each, image_bgr in images.items():
+            self._eyes[each].publish_image(stamp_ns, image_bgr, capture.jpeg if len(images) == 1 else None)
+        if self._truths and capture.world_T_camera and self._truths.get_subscription_count():
+            row = cdr.row_of(capture.world_T_camera @ self._camera_T_link)
+            self._truths.publish(cdr.pose_stamped(stamp_ns, self._world_frame_id, row))
+
+    def _images_of(self, eye: int, capture: Capture) -> dict[int, np.ndarray]:
+        """By eye. The right image goes first, so that whoever gets the left one has both."""
+        frame = Frame(capture.stamp_ns, capture.image_bgr, capture.right_bgr)
+        frame = halves(frame) if self._setup.side_by_side else frame
+        if frame.right_bgr is None or len(self._eyes) < 2:
+            return {eye: frame.image_bgr}
+        return {RIGHT: frame.right_bgr, LEFT: frame.image_bgr}
 
     def diagnose(self) -> Diagnosis:
-        grabber, latency_ns, rate_hz = self._grabber, self._setup.latency_ns, self._rate.take_hz()
-        is_wrong = rate_hz > 0 and abs(rate_hz / self._setup.rate_hz - 1) > RATE_TOLERANCE
+        left, latency_ns, rates_hz = (
+            self._eyes[LEFT],
+            self._setup.latency_ns,
+            [eye.rate.take_hz() for eye in self._eyes],
+        )
+        is_wrong = max(rates_hz) > 0 and abs(max(rates_hz) / self._setup.rate_hz - 1) > RATE_TOLERANCE
         self._wrong_rate_s = self._wrong_rate_s + DIAGNOSTICS_PERIOD_S if is_wrong else 0.0
+        if left.size:
+            self.show_in_force(width=left.size[0], height=left.size[1])
         values = {
-            "format": self._size and "{}x{}".format(*self._size),
-            "frame_rate_hz": rate_hz,
-            "frames": self._rate.total,
-            "dropped_frames": grabber.dropped if grabber else 0,
-            "damaged_frames": grabber.damaged if grabber else 0,
-            "calibration": (self._setup.calibration_path or "the source's own") if self._camera else "uncalibrated",
+            "format": left.size and "{}x{}".format(*left.size),
+            **dict(zip(("frame_rate_hz", "right_frame_rate_hz"), rates_hz, strict=False)),
+            "frames": left.rate.total,
+            "dropped_frames": sum(grabber.dropped for grabber in self._grabbers),
+            "damaged_frames": sum(grabber.damaged for grabber in self._grabbers),
+            "calibration": (left.lens.path or "the source's own") if left.lens.camera else "uncalibrated",
             "latency_ms": "uncalibrated" if latency_ns is None else latency_ns * 1e-6,
         }
-        return *self._verdict(rate_hz), values
+        return *self._verdict(rates_hz, self._pairs.take_hz()), values
 
-    def _verdict(self, rate_hz: float) -> tuple[bytes, str]:
-        setup, grabber, camera = self._setup, self._grabber, self._camera
-        if grabber is None:
+    def _verdict(self, rates_hz: list[float], pair_rate_hz: float) -> tuple[bytes, str]:
+        setup, has_frames = self._setup, any(rates_hz)
+        if not self._grabbers:
             return DiagnosticStatus.WARN, "waiting for a subscriber before playing the recording"
-        if grabber.problem:
-            return DiagnosticStatus.WARN if rate_hz else DiagnosticStatus.ERROR, grabber.problem
-        if self._out_of_order and not rate_hz:
+        for side, grabber in zip(("left", "right"), self._grabbers, strict=False):
+            if problem := grabber.problem:
+                which = f"the {side} camera: " if len(self._grabbers) > 1 else ""
+                return DiagnosticStatus.WARN if has_frames else DiagnosticStatus.ERROR, which + problem
+        if self._out_of_order and not has_frames:
             return DiagnosticStatus.ERROR, "the stamps have gone back. If the clock was set, restart the graph"
-        if grabber.finished:
+        if self._grabbers[LEFT].finished:
             return DiagnosticStatus.WARN, RECORDING_ENDED
-        if self._size is None:
+        if not any(eye.size for eye in self._eyes):
             return DiagnosticStatus.WARN, "waiting for the first frame"
-        if camera is None:
-            return DiagnosticStatus.ERROR, (
-                f"the camera is not calibrated: there is no {setup.calibration_path}. "
-                "Run `capsule-pose calibrate camera`, and pass calibration:=FILE"
-            )
-        if (camera.width, camera.height) != self._size:
-            return DiagnosticStatus.ERROR, (
-                f"{setup.calibration_path} is for {camera.width}x{camera.height}, but the images are "
-                f"{self._size[0]}x{self._size[1]}. Calibrate the camera at the size that it delivers"
-            )
+        for eye in self._eyes:
+            if eye.problem:
+                return DiagnosticStatus.ERROR, eye.problem
+        if len(self._grabbers) > 1 and pair_rate_hz < min(rates_hz) / 2:
+            return DiagnosticStatus.WARN, NOT_IN_STEP
         if setup.source.is_live and self._wrong_rate_s >= WRONG_RATE_S:
             return (
                 DiagnosticStatus.WARN,
@@ -177,10 +169,3 @@ class CameraNode(GraphNode[CameraParameters]):
                 "Run `capsule-pose calibrate rig`, and pass rig:=FILE"
             )
         return DiagnosticStatus.OK, "publishing images"
-
-
-def _back_up(path: Path) -> Path:
-    backup = path.with_name(f"{path.stem}.{datetime.now():%Y-%m-%d_%H-%M-%S.%f}{path.suffix}")
-    with whole(backup) as draft:
-        shutil.copy2(path, draft)
-    return backup

@@ -10,26 +10,24 @@ from sensor_msgs.msg import CameraInfo
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats import topics
-from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
+from capsule_pose_ros.formats.pose_rows import is_pose
 from capsule_pose_ros.formats.rig import Rig, load_rig
-from capsule_pose_ros.formats.world_frame import choose_world_frame, is_unscaled
+from capsule_pose_ros.formats.world_frame import choose_world_frame, is_untied
+from capsule_pose_ros.ros import cdr
 from capsule_pose_ros.ros.cadence import Rate
-from capsule_pose_ros.ros.messages import pose_message, tf_message
-from capsule_pose_ros.ros.node import best_effort
-from capsule_pose_ros.ros.nodes.display import Trail
+from capsule_pose_ros.ros.node import Inbox, best_effort
 from capsule_pose_ros.ros.nodes.graph_node import Diagnosis, GraphNode
 from capsule_pose_ros.ros.nodes.mocap_sources import QUEUE, open_source
 from capsule_pose_ros.ros.nodes.mounting import Mounting
 from capsule_pose_ros.ros.nodes.scoring import Scorer
+from capsule_pose_ros.ros.nodes.trail import Trail
 from capsule_pose_ros.ros.nodes.truth import Truth
 from capsule_pose_ros.ros.origin import OriginWatch
 from capsule_pose_ros.ros.parameters import MocapParameters
 
 # Work in batches costs a fraction of work on each sample, and nothing steers by the truth.
-BATCH_PERIOD_S = 0.08
-TRAIL_PERIOD_S = 0.2
+BATCH_PERIOD_S = 0.125
 CAMERA_SILENCE_S = 1.0
 RAW_FRAME_ID = "mocap"
 # A mocap stream whose stamps are further than this from our time runs on another clock.
@@ -49,7 +47,7 @@ class MocapNode(GraphNode[MocapParameters]):
         self._truth = Truth(rig or Rig(mounting.link_T_camera), mounting.camera_T_link, has_phantom, is_own)
         self._scorer = Scorer()
         self._image_stamps_ns: set[int] = set()
-        self._estimates: deque[tuple[int, Pose]] = deque(maxlen=WAITING)
+        self._estimates: deque[tuple[int, cdr.Row]] = deque(maxlen=WAITING)
         self._image_s = -CAMERA_SILENCE_S
         self._published_ns = -1
         self._rate, self._has_fresh_truth = Rate(), False
@@ -64,30 +62,35 @@ class MocapNode(GraphNode[MocapParameters]):
         self._errors = [self.publisher(Float64, name, QUEUE) for name in (topics.POSITION_ERROR, topics.ROTATION_ERROR)]
         self._tf = self.publisher(TFMessage, "/tf", QUEUE) if settings.publish_tf else None
         self._trail = Trail(self, "mocap/path")
-        self.subscribe(CameraInfo, topics.CAMERA_INFO, self._on_image, best_effort(QUEUE))
-        self.subscribe(PoseStamped, topics.POSE, self._on_estimate, best_effort(QUEUE))
+        self._images = Inbox(self, CameraInfo, topics.CAMERA_INFO, best_effort(QUEUE))
+        self._estimate_inbox = Inbox(self, PoseStamped, topics.POSE, best_effort(QUEUE))
+        self._is_raw_heard = [False, False]
         self._source = open_source(self, self._on_body)
         self.every(BATCH_PERIOD_S, self._work)
-        self.every(TRAIL_PERIOD_S, self._trail.publish)
 
-    def _on_body(self, body: int, stamp: int, mocap_T_body: Pose) -> None:
+    def _on_body(self, body: int, stamp: int, mocap_T_body: cdr.Row) -> None:
         self._truth.bodies[body].add(stamp, mocap_T_body)
-        if self._raw[body].get_subscription_count():
-            self._raw[body].publish(pose_message(stamp, RAW_FRAME_ID, mocap_T_body))
+        if self._is_raw_heard[body]:
+            self._raw[body].publish(cdr.pose_stamped(stamp, RAW_FRAME_ID, mocap_T_body))
         if body == 0:
             self._rate.count()
             self._last_stamps_ns.append(stamp)
 
-    def _on_image(self, message: CameraInfo | PoseStamped) -> None:
-        self._image_s = time.monotonic()
-        self._image_stamps_ns.add(stamp_ns(message.header.stamp))
-
-    def _on_estimate(self, message: PoseStamped) -> None:
-        self._on_image(message)
-        if not is_unscaled(message.header.frame_id) and (pose := pose_from_message(message.pose)):
-            self._estimates.append((stamp_ns(message.header.stamp), pose))
+    def _read(self) -> None:
+        self._is_raw_heard = [each.get_subscription_count() > 0 for each in self._raw]
+        self._source.read()
+        stamps_ns = [cdr.stamp_ns(message) for message, _ in self._images.take()]
+        for message, _ in self._estimate_inbox.take():
+            stamp, frame_id, row = cdr.read_pose_stamped(message)
+            stamps_ns.append(stamp)
+            if not is_untied(frame_id) and is_pose(row):
+                self._estimates.append((stamp, row))
+        if stamps_ns:
+            self._image_s = time.monotonic()
+            self._image_stamps_ns.update(stamps_ns)
 
     def _work(self) -> None:
+        self._read()
         before_ns, fresh_ns = self._truth.newest_ns, self._truth.collect()
         newest_ns = self._truth.newest_ns
         self._has_fresh_truth |= newest_ns != before_ns
@@ -109,19 +112,21 @@ class MocapNode(GraphNode[MocapParameters]):
             return
 
         truth = self._truth.at(np.array(sorted({*due_ns, *estimates})))
-        for row in np.flatnonzero(truth.stamps_ns > self._published_ns).tolist():
-            self._publish_truth(int(truth.stamps_ns[row]), truth.pose(row), origin.world_frame_id(self._world_frame_id))
+        world_frame_id = origin.world_frame_id(self._world_frame_id)
+        for stamp, row in cdr.stamped_rows(truth):
+            if stamp > self._published_ns:
+                self._publish_truth(stamp, row, world_frame_id)
+        self._trail.publish()
         for errors in self._scorer.score(estimates, truth):
             for publisher, error in zip(self._errors, errors, strict=True):
-                publisher.publish(Float64(data=error))
+                publisher.publish(cdr.float64(error))
 
-    def _publish_truth(self, stamp: int, world_T_link: Pose, world_frame_id: str) -> None:
+    def _publish_truth(self, stamp: int, world_T_link: cdr.Row, world_frame_id: str) -> None:
         self._published_ns = stamp
-        message = pose_message(stamp, world_frame_id, world_T_link)
-        self._poses.publish(message)
-        self._trail.add(message)
+        self._poses.publish(cdr.pose_stamped(stamp, world_frame_id, world_T_link))
+        self._trail.add(stamp, world_frame_id, world_T_link)
         if self._tf:
-            self._tf.publish(tf_message(message, self.settings.truth_frame_id))
+            self._tf.publish(cdr.transforms(stamp, (world_frame_id, self.settings.truth_frame_id, world_T_link)))
 
     def diagnose(self) -> Diagnosis:
         rate_hz = self._rate.take_hz()

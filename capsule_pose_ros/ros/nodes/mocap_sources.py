@@ -1,46 +1,44 @@
-"""Where `mocap_node` gets its rigid bodies: Motive, PoseStamped topics or TF."""
+"""Where `mocap_node` gets its rigid bodies: Motive, PoseStamped topics or TF. Each is read in batches."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
-from functools import partial
 from types import SimpleNamespace
 
 from geometry_msgs.msg import PoseStamped, TransformStamped
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import deserialize_message
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.devices.natnet_client import NatNetClient
 from capsule_pose_ros.formats import topics
-from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
+from capsule_pose_ros.formats.messages import stamp_ns
+from capsule_pose_ros.formats.pose_rows import is_pose
 from capsule_pose_ros.formats.tf_tree import LIVE_FRAMES, TfTree
-from capsule_pose_ros.ros.node import best_effort
+from capsule_pose_ros.ros.cdr import Row, read_pose_stamped, stamped_rows
+from capsule_pose_ros.ros.node import Inbox, best_effort
 from capsule_pose_ros.ros.nodes.graph_node import GraphNode
 from capsule_pose_ros.ros.nodes.truth import StampScreen
 from capsule_pose_ros.ros.parameters import MocapParameters
 
-# Packets are stamped as they arrive, so reading several at a time costs no accuracy.
-POLL_PERIOD_S = 0.02
-QUEUE = 100
-TF_PERIOD_S = 0.04
+# Two seconds of a fast tracker.
+QUEUE = 500
 # The nodes that send a chain's links are found one by one, and until the last is, the root is not the world.
 ROOT_SETTLE_S = 1.0
 
 # Takes the body's number (0 for the capsule, 1 for the phantom), a stamp, and a pose that is tracked.
-Sink = Callable[[int, int, Pose], None]
+Sink = Callable[[int, int, Row], None]
 
 
 class MotiveSource:
     def __init__(self, node: GraphNode[MocapParameters], sink: Sink) -> None:
-        settings = node.settings
+        settings, self._sink = node.settings, sink
         self._client = NatNetClient(
             settings.mocap, _bodies(settings.body, settings), settings.up_axis, settings.interface
         )
-        node.start_worker(partial(self._receive, node, sink))
+        node.closing.callback(self._client.close)
 
     @property
     def problem(self) -> str:
@@ -55,32 +53,38 @@ class MotiveSource:
             "damaged_packets": client.damaged,
         }
 
-    def _receive(self, node: GraphNode[MocapParameters], sink: Sink) -> None:
-        with closing(self._client):
-            while not node.stopping.wait(POLL_PERIOD_S):
-                for sample in self._client.poll(0):
-                    for body, pose in enumerate(sample.poses):
-                        if pose:
-                            sink(body, sample.stamp_ns, pose)
+    def read(self) -> None:
+        """The kernel stamps packets as they arrive, so reading them in batches costs no accuracy."""
+        for sample in self._client.poll(0):
+            for body, row in enumerate(sample.rows):
+                if row:
+                    self._sink(body, sample.stamp_ns, row)
 
 
 class TopicSource:
     def __init__(self, node: GraphNode[MocapParameters], sink: Sink) -> None:
-        settings, self._sink = node.settings, sink
+        settings, self._sink, self._rivals = node.settings, sink, node.rivals
         names = _bodies(topics.SOURCE_TRUTH if settings.mocap == "auto" else settings.mocap, settings)
-        for body, name in enumerate(names):
-            on_pose = node.rivals.guarded(name, partial(self._on_pose, body))
-            subscription = node.subscribe(PoseStamped, name, on_pose, best_effort(QUEUE))
-            if subscription.topic_name == node.resolve_topic_name(topics.TRUTH):
+        self._notes = [node.rivals.watch(name) for name in names]
+        self._inboxes = [Inbox(node, PoseStamped, name, best_effort(QUEUE)) for name in names]
+        for name in names:
+            if node.resolve_topic_name(name) == node.resolve_topic_name(topics.TRUTH):
                 raise InputError(f"{name} is what mocap_node publishes. Give the tracker's own topic, or remap it.")
         self.problem = f"no tracked poses arrive on {' and '.join(names)}"
 
     def describe(self) -> dict[str, object]:
         return {}
 
-    def _on_pose(self, body: int, message: PoseStamped) -> None:
-        if pose := pose_from_message(message.pose):
-            self._sink(body, stamp_ns(message.header.stamp), pose)
+    def read(self) -> None:
+        samples = []
+        for body, (inbox, note) in enumerate(zip(self._inboxes, self._notes, strict=True)):
+            for message, info in inbox.take():
+                note(info)
+                samples.append((body, read_pose_stamped(message)))
+        if not self._rivals.problem():
+            for body, (stamp, _, row) in samples:
+                if is_pose(row):
+                    self._sink(body, stamp, row)
 
 
 class TfSource:
@@ -95,9 +99,8 @@ class TfSource:
         self._root, self._root_since_s = "", 0.0
         self.problem = self._silence = f"no transforms to {' and '.join(self._frames)} arrive on {settings.mocap}"
         latched = QoSProfile(depth=QUEUE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        node.subscribe(TFMessage, settings.mocap, self._on_transforms, best_effort(QUEUE))
+        self._inbox = Inbox(node, TFMessage, settings.mocap, best_effort(QUEUE))
         node.subscribe(TFMessage, f"{settings.mocap}_static", lambda each: self._tree.add(each, static=True), latched)
-        node.every(TF_PERIOD_S, self._compose)
 
     def describe(self) -> dict[str, object]:
         return {"tf_root": self._root or None}
@@ -110,7 +113,9 @@ class TfSource:
         )
         self._tree.add(SimpleNamespace(transforms=[each for passed in offers for _, each in passed]))
 
-    def _compose(self) -> None:
+    def read(self) -> None:
+        for message, _ in self._inbox.take():
+            self._on_transforms(deserialize_message(message, TFMessage))
         try:
             root = self._tree.root(self._frames[0])
             if root != self._root:
@@ -122,8 +127,8 @@ class TfSource:
         self.problem = f"{self._silence}, or a link between there and {root} has stopped"
         if time.monotonic() > self._root_since_s + ROOT_SETTLE_S:
             for body, track in enumerate(tracks):
-                for row, stamp in enumerate(track.stamps_ns.tolist()):
-                    self._sink(body, stamp, track.pose(row))
+                for stamp, row in stamped_rows(track):
+                    self._sink(body, stamp, row)
 
 
 def open_source(node: GraphNode[MocapParameters], sink: Sink) -> MotiveSource | TopicSource | TfSource:

@@ -1,34 +1,41 @@
 """`pose_node`: the newest image in, and its pose out if that passes the gates."""
 
 import math
+import statistics
 import time
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from functools import lru_cache
 
-import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
-from sensor_msgs.msg import CompressedImage, Image
+from std_srvs.srv import Trigger
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.estimate import Tolerances
+from capsule_pose_ros.core.estimate import Localization
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.formats import topics
-from capsule_pose_ros.formats.messages import frame_from_message, stamp_ns
-from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.rig import load_rig
-from capsule_pose_ros.formats.world_frame import NOT_METRES, SIMULATED_WORLD_FRAME_ID, choose_world_frame, is_unscaled
+from capsule_pose_ros.formats.world_frame import (
+    DEFAULT_WORLD_FRAME_ID,
+    NOT_METRES,
+    SIMULATED_WORLD_FRAME_ID,
+    choose_world_frame,
+    is_unscaled,
+)
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.ros.cadence import Rate
-from capsule_pose_ros.ros.node import PatientSubscription
+from capsule_pose_ros.ros.nodes import live_localizer
 from capsule_pose_ros.ros.nodes.calibration_input import CalibrationInput
 from capsule_pose_ros.ros.nodes.display import Display
-from capsule_pose_ros.ros.nodes.graph_node import DIAGNOSTICS_PERIOD_S, Diagnosis, GraphNode
+from capsule_pose_ros.ros.nodes.graph_node import Diagnosis, GraphNode
+from capsule_pose_ros.ros.nodes.image_input import ImageInput, decode
+from capsule_pose_ros.ros.nodes.map_display import MapDisplay
+from capsule_pose_ros.ros.nodes.pairing import Pair
 from capsule_pose_ros.ros.nodes.pose_output import PoseOutput
+from capsule_pose_ros.ros.nodes.prior_input import CONTRADICTS, PriorInput
 from capsule_pose_ros.ros.nodes.stamps import WRONG_AGE, HiddenDelay, StampGate
 from capsule_pose_ros.ros.nodes.status import State, Status
 from capsule_pose_ros.ros.origin import Origin, OriginWatch
-from capsule_pose_ros.ros.parameters import PoseParameters
+from capsule_pose_ros.ros.parameters import PoseParameters, refuse_for_live_camera
 from capsule_pose_ros.runtime.process import release_free_memory
 
 NO_ORIGIN = "camera_node has not yet said whether its images are live"
@@ -42,138 +49,225 @@ class PoseNode(GraphNode[PoseParameters]):
     def __init__(self) -> None:
         super().__init__("pose_node", PoseParameters)
         settings = self.settings
-        self._model = model = read_model(settings.model)
-        self._live_frame_id = choose_world_frame(settings.world_frame_id, model.card.world_frame_id)
-        self._tolerances = tolerances = Tolerances(
-            settings.position_tolerance_m or model.card.tolerances.position_m,
-            settings.rotation_tolerance_rad or model.card.tolerances.rotation_rad,
-        )
-        self._localizer: Localizer | None = None
-        self._use_camera(model.card.camera)
+        self._localizer = live_localizer.open_localizer(settings, live_localizer.read_chosen_model(settings))
+        self.closing.callback(lambda: self._localizer.close())
+        release_free_memory()
         rig = load_rig(settings.rig)
         known_s = KNOWN_LATENCY_MARGIN * abs(rig.camera_latency_ns) * 1e-9 if rig else 0.0
         self._delay = HiddenDelay(known_s or settings.unmeasured_latency_s)
         follows_clock = bool(self.get_parameter("use_sim_time").value)
         self._gate = StampGate(settings.max_age_s, follows_clock)
         self._origin = Origin.RECORDING if follows_clock else Origin.OTHER_DRIVER
-        self._frames, self._poses = Rate(), Rate()
+        self._world_frame_id = self._name_of(self._localizer.world_frame_id)
+        self._cameras: tuple[CameraModel | None, RightCamera | None] = None, None
+        self._last_frame: Frame | None = None
+        self._frames, self._poses, self._warning = Rate(), Rate(), ""
         self._recent: dict[str, list[float]] = {"processing_ms": [], "latency_ms": []}
 
-        self.claim(topics.OUTPUTS["pose_node"], [settings.link_frame_id, settings.optical_frame_id])
-        self._output = PoseOutput(self, settings, tolerances)
+        moving = [settings.link_frame_id, settings.odom_frame_id] if settings.publish_pose_tf else []
+        self.claim(topics.OUTPUTS["pose_node"], [*moving, settings.optical_frame_id])
+        self._output = PoseOutput(self)
         self._status = Status(self, self.rivals)
-        self._display = Display(self, self._status, self._world_frame_id, getattr(model.arrays, "points_m", None))
+        self._map = MapDisplay(self, self._localizer, self._world_frame_id)
+        self._display = Display(self, self._status, self._map)
         self._origins = OriginWatch(self)
-        self._calibration = CalibrationInput(self, self._use_camera)
-        self._images: PatientSubscription | None = None
-        self._compressed = False
-        self._choose_transport()
-        self.every(DIAGNOSTICS_PERIOD_S, self._choose_transport)
-        bounds = f"{tolerances.position_m * 1e3:.3g} mm and {math.degrees(tolerances.rotation_rad):.3g} deg"
-        self.get_logger().info(f"Ready with {settings.model}. Tolerances: {bounds} in {self._world_frame_id}.")
-        if is_unscaled(self._world_frame_id):
-            self.get_logger().warning(f"{NOT_METRES}, nor are those millimetres real ones.")
+        self._calibration = CalibrationInput(self, self._use_cameras)
+        self._prior = PriorInput(self)
+        self.images = ImageInput(self, self._on_frame, self._is_stereo)
+        self.create_service(Trigger, "capsule/reset", self._reset)
+        self.create_service(Trigger, "capsule/save_model", self._save_model)
+        self._describe("Ready with")
 
-    @property
-    def _world_frame_id(self) -> str:
-        return self._origin.world_frame_id(self._live_frame_id, self._model.card.world_frame_id)
-
-    @property
-    def _hidden_delay(self) -> HiddenDelay | None:
-        """Images that another node renders of the simulated stomach have passed through no camera."""
-        is_driver = self._origin is Origin.OTHER_DRIVER and self._live_frame_id != SIMULATED_WORLD_FRAME_ID
-        return self._delay if (is_driver or self._origin is Origin.LIVE_UNMEASURED) and self._delay.delay_s else None
-
-    def _use_camera(self, camera: CameraModel) -> None:
-        if self._localizer and replace(self._localizer.camera, name=camera.name) == camera:
-            return
-        # The old one goes first, so that there are never two in memory.
-        self._localizer = None
-        self._localizer = Localizer(self._model, camera, self._tolerances)
-        release_free_memory()
-
-    def _choose_transport(self) -> None:
-        """With `auto`, compressed images are taken while nobody publishes raw ones."""
-        topic = self.resolve_topic_name(topics.IMAGE)
-        compressed = self.settings.image_transport == "compressed"
-        if self.settings.image_transport == "auto":
-            compressed = not self.count_publishers(topic) and self.count_publishers(f"{topic}/compressed") > 0
-        if self._images and compressed == self._compressed:
-            return
-        if self._images:
-            self._images.close()
-        self.rivals.forget(topic if compressed else f"{topic}/compressed")
-        kind, topic = (CompressedImage, f"{topic}/compressed") if compressed else (Image, topic)
-        self._note_image = self.rivals.watch(topic)
-        self._images, self._compressed = PatientSubscription(self, kind, topic, self._on_image, 1), compressed
-
-    def _on_image(self, image: Image | CompressedImage, info: Mapping[str, Any]) -> None:
-        arrived_s, stamp = time.monotonic(), stamp_ns(image.header.stamp)
-        self._note_image(info)
+    def _on_frame(self, pair: Pair) -> None:
+        arrived_s = time.monotonic()
         try:
-            state, reason = self._admit(stamp) or self._localize(image, stamp, arrived_s)
+            state, reason = self._admit(pair.stamp_ns) or self._localize(pair, arrived_s)
         except InputError as error:
             state, reason = State.BAD_IMAGE, str(error)
         self._frames.count()
-        self._status.report_frame(stamp, arrived_s, state, reason)
+        self._status.report_frame(pair.stamp_ns, arrived_s, state, reason)
+        if state in (State.TRACKING, State.LOST):
+            self._output.follow_rate(pair.stamp_ns, self.images.skipped)
 
     def _admit(self, stamp: int) -> tuple[State, str] | None:
-        """Why this image must not reach the localizer, if it must not."""
-        if conflict := self.rivals.problem():
+        """Why this image must not reach the localizer, if it must not.
+
+        Asking the graph takes long. Timers do it anyway, which is enough while one sound stream goes on.
+        """
+        is_routine = self.images.is_familiar and self._status.state in (State.TRACKING, State.LOST)
+        if not is_routine and (conflict := self.rivals.problem()):
             return State.CONFLICT, conflict
-        if (origin := self._origins.current()) is None:
+        if (origin := self._origins.current(look=not is_routine)) is None:
             return State.NO_FRAMES, NO_ORIGIN
         now_ns = self.now_ns()
         if problem := self._gate.problem(stamp, now_ns, Origin.RECORDING in (origin, self._origin)):
             return State.STALE, problem
-        self._follow(Origin.RECORDING if now_ns - stamp > RECORDED_AGE_NS else origin)
+        origin = Origin.RECORDING if now_ns - stamp > RECORDED_AGE_NS else origin
+        if origin is not self._origin:
+            before, self._origin = self._origin, origin
+            if len({each.world_frame_id(DEFAULT_WORLD_FRAME_ID) for each in (before, origin)}) > 1:
+                self._localizer.reset()
+                self._start_afresh()
         return None
 
-    def _follow(self, origin: Origin) -> None:
-        before, self._origin = self._world_frame_id, origin
-        if self._world_frame_id != before:
-            if self._localizer:
-                self._localizer.reset()
-            self._display.move_to(self._world_frame_id)
-            self.get_logger().info(f"The poses are now in {self._world_frame_id}. The images' origin: {origin.value}.")
-
-    def _localize(self, image: Image | CompressedImage, stamp: int, arrived_s: float) -> tuple[State, str]:
-        self._calibration.update()
-        if self._calibration.problem or not self._localizer:
+    def _localize(self, pair: Pair, arrived_s: float) -> tuple[State, str]:
+        if self._calibration.problem:
             return State.UNCALIBRATED, self._calibration.problem
-        frame = frame_from_message(image)
-        estimate = self._localizer.localize(frame)
+        localizer = self._localizer
+        frame, eye_problem = decode(pair, localizer.camera, localizer.right)
+        if self._status.state is not State.TRACKING:
+            self._prior.feed(localizer, self._world_frame_id)
+        estimate = localizer.localize(frame)
+        self._follow_map(estimate)
         now_ns = self.now_ns()
-        if not self._gate.is_timely(stamp, now_ns):
+        if not self._gate.is_timely(frame.stamp_ns, now_ns):
             return State.STALE, WRONG_AGE
-        pose = self._output.publish(estimate, self._world_frame_id, self._hidden_delay)
+        pose = self._output.publish(estimate, localizer, self._world_frame_id, self._hidden_delay)
 
         self._recent["processing_ms"].append((time.monotonic() - arrived_s) * 1e3)
         if not isinstance(pose, str):
-            self._recent["latency_ms"].append((now_ns - stamp) * 1e-6)
+            self._recent["latency_ms"].append((now_ns - frame.stamp_ns) * 1e-6)
             self._poses.count()
-            self._display.trail.add(pose)
-        self._display.show(image.header, frame.image_bgr, self._localizer.camera, estimate.fix)
+            self._display.trail.add(frame.stamp_ns, self._world_frame_id, pose)
+        self._map.measure(None if isinstance(pose, str) else estimate.fix)
+        self._prior.feed(localizer, self._world_frame_id)
+        self._display.show(frame, localizer.camera, estimate.fix)
+        prior_problem = CONTRADICTS if estimate.prior_contradicts else ""
+        self._last_frame, self._warning = frame, prior_problem or eye_problem or self._calibration.right_problem
         return (State.LOST, pose) if isinstance(pose, str) else (State.TRACKING, estimate.reason.value)
 
+    def _follow_map(self, estimate: Localization) -> None:
+        if self._name_of(estimate.world_frame_id) != self._world_frame_id:
+            self._start_afresh()
+        if estimate.event:
+            self._output.announce(estimate.stamp_ns, self._world_frame_id, estimate.event)
+            self._map.distrust_wall()
+            self.get_logger().info(f"In {self._world_frame_id}: {estimate.event.value}.")
+
+    def _start_afresh(self) -> None:
+        """For another map, or another world frame."""
+        before, self._world_frame_id = self._world_frame_id, self._name_of(self._localizer.world_frame_id)
+        self._delay = HiddenDelay(self._delay.delay_s) if self._world_frame_id != before else self._delay
+        self._map.show(self._localizer, self._world_frame_id)
+        if self._world_frame_id != before:
+            self.show_in_force(world_frame_id=self._world_frame_id)
+            self.get_logger().info(f"The poses are now in {self._world_frame_id}. Origin: {self._origin.value}.")
+
+    def _name_of(self, own_frame_id: str) -> str:
+        return _published_name(self._origin, self.settings.world_frame_id, own_frame_id)
+
+    @property
+    def _hidden_delay(self) -> HiddenDelay | None:
+        """Images that another node renders of the simulated stomach have passed through no camera."""
+        is_driver = self._origin is Origin.OTHER_DRIVER and self._world_frame_id != SIMULATED_WORLD_FRAME_ID
+        return self._delay if (is_driver or self._origin is Origin.LIVE_UNMEASURED) and self._delay.delay_s else None
+
+    def _is_stereo(self) -> bool:
+        """Asked for each image, so it also takes in the calibration that has come with it."""
+        self._calibration.update()
+        return self._localizer.right is not None
+
+    def _use_cameras(self, camera: CameraModel, right: RightCamera | None) -> None:
+        self._cameras = camera, right
+        if not live_localizer.is_made_for(old := self._localizer, camera, right):
+            self._replace(live_localizer.open_localizer(self.settings, old.model, camera, right)).close()
+            if old.explores and self._poses.total:
+                self.get_logger().warning("The calibration has changed, so the map that had grown is given up.")
+            del old
+            release_free_memory()
+
+    def _replace(self, localizer: Localizer) -> Localizer:
+        """Returns the old one."""
+        old, self._localizer, self._last_frame = self._localizer, localizer, None
+        self._start_afresh()
+        return old
+
+    def reconfigure(self, settings: PoseParameters, names: set[str]) -> None:
+        """Frames go on with the old model until the new one is ready. A growing map outlasts being named again."""
+        old, new = self._localizer, None
+        is_other = (settings.model, settings.explore) != (self.settings.model, self.settings.explore)
+        if settings.model == self.settings.model and old.model is None:
+            is_other = False
+        if is_other or ("model" in names and not old.explores):
+            model = live_localizer.read_chosen_model(settings)
+            if model and self._origin in (Origin.LIVE, Origin.LIVE_UNMEASURED):
+                refuse_for_live_camera(settings.model, model.card.world_frame_id)
+            cameras, frame = self._cameras, self._last_frame
+            new = live_localizer.open_localizer(settings, model, *cameras)
+            # It then has a track to go on from, and would know a frozen picture.
+            if cameras is self._cameras and (frame := self._last_frame or frame):
+                new.localize(frame)
+        with self.lock:
+            self.settings, old = settings, self._replace(new) if new else None
+            self._localizer.tolerances = live_localizer.tolerances_of(settings, self._localizer.model)
+            if self._cameras[0]:
+                self._use_cameras(self._cameras[0], self._cameras[1])
+        if old:
+            old.close()
+
+    def reconfigured(self) -> None:
+        self._describe("Going on with")
+
+    def _describe(self, opening: str) -> None:
+        tolerances, frame_id = self._localizer.tolerances, self._world_frame_id
+        self.show_in_force(
+            position_tolerance_m=tolerances.position_m,
+            rotation_tolerance_rad=tolerances.rotation_rad,
+            world_frame_id=frame_id,
+            explore=self._localizer.explores,
+        )
+        model = self.settings.model if self._localizer.model else "no model"
+        bounds = f"{tolerances.position_m * 1e3:.3g} mm and {math.degrees(tolerances.rotation_rad):.3g} deg"
+        self.get_logger().info(f"{opening} {model}. Tolerances: {bounds} in {frame_id}.")
+        if is_unscaled(frame_id):
+            self.get_logger().warning(f"{NOT_METRES}, nor are those millimetres real ones.")
+
+    def _reset(self, _: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
+        with self.lock:
+            self._localizer.forget_track()
+            self._display.trail.clear()
+        reply.success, reply.message = True, "The track is forgotten, and the map is kept."
+        return reply
+
+    def _save_model(self, _: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
+        try:
+            path = live_localizer.save_map(self._localizer, self.settings.save_to, self._name_of)
+            reply.success, reply.message = True, str(path)
+            self.get_logger().info(f"Saved the map as the model {path}.")
+        except (InputError, OSError) as error:
+            reply.message = str(error)
+        return reply
+
     def diagnose(self) -> Diagnosis:
-        tolerances, pose_rate_hz = self._tolerances, self._poses.take_hz()
+        tolerances, pose_rate_hz = self._localizer.tolerances, self._poses.take_hz()
+        prior_rate_hz = self._prior.rate.take_hz()
         values = {
             "model": self.settings.model,
+            "explore": self._localizer.explores,
             "world_frame_id": self._world_frame_id,
             "hidden_latency_ms": self._delay.delay_s * 1e3 if self._hidden_delay else 0.0,
             "position_tolerance_mm": tolerances.position_m * 1e3,
             "rotation_tolerance_deg": math.degrees(tolerances.rotation_rad),
+            "cameras": 1 + bool(self._localizer.right),
+            "readout_ms": self._localizer.camera.readout_s * 1e3,
             "frames": self._frames.total,
             "poses": self._poses.total,
             "dropped_frames": self._status.stamps.missing,
             "frame_rate_hz": self._frames.take_hz(),
             "pose_rate_hz": pose_rate_hz,
-            **{name: float(np.median(times)) if times else None for name, times in self._recent.items()},
+            "prior_rate_hz": prior_rate_hz,
+            **{name: statistics.median(times) if times else None for name, times in self._recent.items()},
         }
         self._recent = {name: [] for name in self._recent}
-        if pose_rate_hz and self._status.state in (State.TRACKING, State.LOST):
-            if self._hidden_delay:
-                return DiagnosticStatus.WARN, "publishing poses, widened by the motion in the camera's latency", values
-            return DiagnosticStatus.OK, "publishing poses", values
-        return self._status.state.level, self._status.text, values
+        if not pose_rate_hz or self._status.state not in (State.TRACKING, State.LOST):
+            return self._status.state.level, self._status.text, values
+        if warning := self._warning or (self._prior.problem if prior_rate_hz else ""):
+            return DiagnosticStatus.WARN, f"publishing poses, but {warning}", values
+        if self._hidden_delay:
+            return DiagnosticStatus.WARN, "publishing poses, widened by the motion in the camera's latency", values
+        return DiagnosticStatus.OK, "publishing poses", values
+
+
+@lru_cache(maxsize=4)
+def _published_name(origin: Origin, wanted: str, own_frame_id: str) -> str:
+    return origin.world_frame_id(choose_world_frame(wanted, own_frame_id), own_frame_id)

@@ -1,19 +1,26 @@
-"""Publishes an estimate as `capsule/pose`, `capsule/odometry` and TF."""
+"""Publishes an estimate as `capsule/pose`, `capsule/odometry` and TF, and announces a move of the map."""
+
+import math
 
 import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
 from tf2_msgs.msg import TFMessage
 
-from capsule_pose_ros.core.estimate import Localization, Reason, Tolerances
+from capsule_pose_ros.core.estimate import Localization, MapEvent, Reason
 from capsule_pose_ros.formats import topics
-from capsule_pose_ros.ros.messages import pose_message, tf_message
-from capsule_pose_ros.ros.node import LATCHED, LeanNode
-from capsule_pose_ros.ros.nodes.mounting import Mounting
+from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.ros import cdr
+from capsule_pose_ros.ros.messages import header, status_message
+from capsule_pose_ros.ros.node import LATCHED
+from capsule_pose_ros.ros.nodes.deadline import Deadline
+from capsule_pose_ros.ros.nodes.graph_node import GraphNode
+from capsule_pose_ros.ros.nodes.mounting import Mounting, mounting_message
 from capsule_pose_ros.ros.nodes.stamps import HiddenDelay
-from capsule_pose_ros.ros.parameters import PoseParameters, SharedParameters
+from capsule_pose_ros.ros.parameters import PoseParameters
 
 SPEED_UNKNOWN = "the camera's latency is not subtracted, and it takes a second pose to know the motion within it"
 TOO_FAST = (
@@ -24,51 +31,67 @@ TOO_FAST = (
 UNKNOWN_TWIST = np.zeros(6), 1e6 * np.eye(6)
 
 
-def mounting_message(settings: SharedParameters) -> TFMessage:
-    link_T_camera = Mounting(settings).link_T_camera
-    return tf_message(pose_message(0, settings.link_frame_id, link_T_camera), settings.optical_frame_id)
-
-
 class PoseOutput:
-    def __init__(self, node: LeanNode, settings: PoseParameters, tolerances: Tolerances) -> None:
-        self._settings, self._tolerances = settings, tolerances
-        self._mounting = Mounting(settings)
-        # A depth of one: a subscriber that fell behind is never sent a backlog of old poses.
-        qos = QoSProfile(depth=1, deadline=Duration(seconds=settings.deadline_s))
-        self._poses = node.publisher(PoseStamped, topics.POSE, qos)
-        self._odometry = node.publisher(Odometry, topics.ODOMETRY, qos)
-        self._tf = node.publisher(TFMessage, "/tf") if settings.publish_tf else None
+    def __init__(self, node: GraphNode[PoseParameters]) -> None:
+        self._node, self._settings = node, node.settings
+        settings = node.settings
+        self._mounting, self._deadline = Mounting(settings), Deadline(settings.deadline_s)
+        self._advertise()
+        self._events = node.publisher(DiagnosticArray, topics.EVENT)
+        self._tf = node.publisher(TFMessage, "/tf") if settings.publish_tf and settings.publish_pose_tf else None
         if settings.publish_tf:
             node.publisher(TFMessage, "/tf_static", LATCHED).publish(mounting_message(settings))
 
-    def publish(self, estimate: Localization, world_frame_id: str, delay: HiddenDelay | None) -> PoseStamped | str:
-        """The message that went out, or why none did. The mounting's lever and the `delay` widen the covariance."""
+    def publish(
+        self, estimate: Localization, localizer: Localizer, world_frame_id: str, delay: HiddenDelay | None
+    ) -> cdr.Row | str:
+        """The pose that went out, or why none did. The mounting's lever and the `delay` widen the covariance."""
         if estimate.fix is None:
             return estimate.reason.value
+        stamp_ns, settings, tolerances = estimate.stamp_ns, self._settings, localizer.tolerances
         world_T_link, covariance = self._mounting.pose(estimate.fix)
-        finite = np.isfinite(world_T_link.position_m.sum() + world_T_link.rotation.sum())
-        if not finite or (any(self._settings.camera_xyz_m) and not self._tolerances.admit(covariance)):
+        row = cdr.row_of(world_T_link)
+        if not math.isfinite(sum(row)) or (self._mounting.has_lever and not tolerances.admit(covariance)):
             return Reason.UNCERTAIN.value
+        # A move of the map is no motion of the capsule.
+        odom_T_link = estimate.world_T_odom.inverse() @ world_T_link if localizer.explores else world_T_link
         if delay:
-            if (motion := delay.covariance(estimate.stamp_ns, world_T_link)) is None:
+            if (motion := delay.covariance(stamp_ns, odom_T_link)) is None:
                 return SPEED_UNKNOWN
             covariance = covariance + motion
-            if not self._tolerances.admit(covariance):
+            if not tolerances.admit(covariance):
                 return TOO_FAST
-        pose = pose_message(estimate.stamp_ns, world_frame_id, world_T_link)
-        self._poses.publish(pose)
-        self._odometry.publish(self._odometry_message(pose, covariance, estimate))
-        if self._tf:
-            self._tf.publish(tf_message(pose, self._settings.link_frame_id))
-        return pose
+        self._poses.publish(cdr.pose_stamped(stamp_ns, world_frame_id, row))
 
-    def _odometry_message(self, pose: PoseStamped, covariance: np.ndarray, estimate: Localization) -> Odometry:
-        twist, twist_covariance = UNKNOWN_TWIST
+        twist = UNKNOWN_TWIST
         if estimate.twist is not None and estimate.twist_covariance is not None:
-            twist, twist_covariance = self._mounting.twist(estimate.twist, estimate.twist_covariance)
-        message = Odometry(header=pose.header, child_frame_id=self._settings.link_frame_id)
-        message.pose.pose, message.pose.covariance = pose.pose, covariance.ravel()
-        linear, angular = message.twist.twist.linear, message.twist.twist.angular
-        linear.x, linear.y, linear.z, angular.x, angular.y, angular.z = twist.tolist()
-        message.twist.covariance = twist_covariance.ravel()
-        return message
+            twist = self._mounting.twist(estimate.twist, estimate.twist_covariance)
+        self._odometry.publish(cdr.odometry(stamp_ns, (world_frame_id, settings.link_frame_id), row, covariance, twist))
+        if self._tf and localizer.explores:
+            drift = world_frame_id, settings.odom_frame_id, cdr.row_of(estimate.world_T_odom)
+            smooth = settings.odom_frame_id, settings.link_frame_id, cdr.row_of(odom_T_link)
+            self._tf.publish(cdr.transforms(stamp_ns, drift, smooth))
+        elif self._tf:
+            self._tf.publish(cdr.transforms(stamp_ns, (world_frame_id, settings.link_frame_id, row)))
+        return row
+
+    def announce(self, stamp_ns: int, world_frame_id: str, event: MapEvent) -> None:
+        """Call it before the first pose that the event has changed."""
+        name, values = self._node.get_fully_qualified_name(), {"event": event.name.lower()}
+        status = status_message(name, DiagnosticStatus.OK, event.value, values)
+        self._events.publish(DiagnosticArray(header=header(stamp_ns, world_frame_id), status=[status]))
+
+    def follow_rate(self, stamp_ns: int, skipped: int) -> None:
+        """Call it right after a frame. A publisher's deadline is fixed, and subscribers take a moment to reconnect."""
+        if self._deadline.follow(stamp_ns, skipped):
+            for publisher in (self._poses, self._odometry):
+                self._node.destroy_publisher(publisher)
+            self._advertise()
+            self._node.get_logger().info(f"The deadline follows the camera, and is now {self._deadline.offered_s:g} s.")
+
+    def _advertise(self) -> None:
+        # A depth of one: a subscriber that fell behind is never sent a backlog of old poses.
+        qos = QoSProfile(depth=1, deadline=Duration(seconds=self._deadline.offered_s))
+        self._poses = self._node.publisher(PoseStamped, topics.POSE, qos)
+        self._odometry = self._node.publisher(Odometry, topics.ODOMETRY, qos)
+        self._node.show_in_force(deadline_s=self._deadline.offered_s)

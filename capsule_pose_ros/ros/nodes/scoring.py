@@ -6,8 +6,9 @@ import numpy as np
 
 from capsule_pose_ros.core.delay import fit_delay
 from capsule_pose_ros.core.metrics import pose_errors
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.formats.pose_rows import trajectory_from_rows
+from capsule_pose_ros.ros.cdr import Row
 
 WINDOW_POSES = 400
 MIN_OFFSET_POSES = 50
@@ -27,12 +28,12 @@ class Scorer:
         # Seconds, the true position, the position error's vector, its length, and the rotation error.
         self._window: deque[np.ndarray] = deque(maxlen=WINDOW_POSES)
 
-    def score(self, estimates: dict[int, Pose], truth: Trajectory) -> list[list[float]]:
+    def score(self, estimates: dict[int, Row], truth: Trajectory) -> list[list[float]]:
         """Metres and radians for each estimate whose stamp `truth` has."""
         truth = truth.select(np.isin(truth.stamps_ns, list(estimates)))
         if not len(truth):
             return []
-        estimate = Trajectory.from_poses(truth.stamps_ns, (estimates[stamp] for stamp in truth.stamps_ns.tolist()))
+        estimate = trajectory_from_rows(truth.stamps_ns, [estimates[stamp] for stamp in truth.stamps_ns.tolist()])
         errors = np.column_stack(pose_errors(estimate, truth))
         misses_m = estimate.positions_m - truth.positions_m
         self._window.extend(np.column_stack([truth.stamps_ns * 1e-9, truth.positions_m, misses_m, errors]))

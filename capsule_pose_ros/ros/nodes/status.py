@@ -2,9 +2,12 @@
 
 import time
 from enum import Enum
+from functools import lru_cache
 
 from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.serialization import serialize_message
 
+from capsule_pose_ros.formats import topics
 from capsule_pose_ros.ros.cadence import Cadence
 from capsule_pose_ros.ros.messages import status_message
 from capsule_pose_ros.ros.node import LeanNode
@@ -42,7 +45,7 @@ class Status:
         self.state, self.reason = State.NO_FRAMES, "no image has arrived yet"
         self.stamps = Cadence()
         self._name = node.get_fully_qualified_name()
-        self._publisher = node.publisher(DiagnosticStatus, "capsule/status")
+        self._publisher = node.publisher(DiagnosticStatus, topics.STATUS)
         self._arrivals = Cadence()
         self._watchdog = node.every(SILENT_FRAME_PERIODS * ASSUMED_FRAME_PERIOD_S, self._on_silence)
         self._watchdog.cancel()
@@ -83,5 +86,10 @@ class Status:
             self._publish()
 
     def _publish(self) -> None:
-        values = {"state": self.state.value, "reason": self.reason}
-        self._publisher.publish(status_message(self._name, self.state.level, self.text, values))
+        self._publisher.publish(_serialized(self._name, self.state, self.reason))
+
+
+@lru_cache(maxsize=8)
+def _serialized(name: str, state: State, reason: str) -> bytes:
+    values = {"state": state.value, "reason": reason}
+    return serialize_message(status_message(name, state.level, f"{state.value}: {reason}", values))

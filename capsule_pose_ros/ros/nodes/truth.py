@@ -1,15 +1,16 @@
 """Recent motion-capture samples, and the true pose at any stamp among them."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.gaps import GAPS, held_poses, longest_steps_ns
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.rig import Rig
+from capsule_pose_ros.ros.cdr import Row
 
 MEMORY_NS = 5_000_000_000
 # However slow the stream, the motion between samples further apart than this is unknown.
@@ -51,28 +52,27 @@ class StampScreen(Generic[Item]):
 
 
 class BodyTrack:
-    """One rigid body. One thread may `add` while another reads. An `exact` source never holds a hidden body's pose."""
+    """One rigid body. An `exact` source never holds a hidden body's pose."""
 
     def __init__(self, exact: bool = False) -> None:
         self._exact = exact
-        self._screen = StampScreen[Pose]()
-        self._arrivals: deque[tuple[int, Pose]] = deque(maxlen=10_000)
+        self._screen = StampScreen[Row]()
+        self._arrivals: deque[tuple[int, Row]] = deque(maxlen=10_000)
         self._stamps_ns, self._rows = np.zeros(0, np.int64), np.zeros((0, 7))
         self._seen = Trajectory.from_poses([], [])
         # Up to this stamp, the samples are known not to be held.
         self.newest_ns, self.is_held = -1, False
 
-    def add(self, stamp_ns: int, pose: Pose) -> None:
-        self._arrivals.extend(self._screen.offer(stamp_ns, pose))
+    def add(self, stamp_ns: int, row: Row) -> None:
+        self._arrivals.extend(self._screen.offer(stamp_ns, row))
 
     def collect(self) -> list[int]:
         """Takes in what has arrived, and returns the new stamps up to `newest_ns`. Time going back drops the past."""
-        if not (arrivals := [self._arrivals.popleft() for _ in range(len(self._arrivals))]):
+        if not self._arrivals:
             return []
-        stamps, poses = zip(*arrivals, strict=True)
-        quats_xyzw = Rotation.from_matrix([pose.rotation for pose in poses]).as_quat()
-        stamps_ns = np.append(self._stamps_ns, stamps)
-        rows = np.vstack([self._rows, np.hstack([[pose.position_m for pose in poses], quats_xyzw])])
+        stamps, new_rows = zip(*self._arrivals, strict=True)
+        self._arrivals.clear()
+        stamps_ns, rows = np.append(self._stamps_ns, stamps), np.vstack([self._rows, new_rows])
         if len(rewinds := np.flatnonzero(np.diff(stamps_ns) <= 0)):
             stamps_ns, rows, self.newest_ns = stamps_ns[rewinds[-1] + 1 :], rows[rewinds[-1] + 1 :], -1
         is_seen = np.ones(len(rows), bool) if self._exact else ~held_poses(stamps_ns, rows)
@@ -103,7 +103,8 @@ class Truth:
     """`world_T_link`, from the capsule's rigid body, the phantom's if it has one, and the rig's calibration."""
 
     def __init__(self, rig: Rig, camera_T_link: Pose, has_phantom: bool, exact: bool = False) -> None:
-        self._rig, self._camera_T_link = rig, camera_T_link
+        # With the link in the camera's place, the rig gives the link's poses in one step.
+        self._rig = replace(rig, marker_T_camera=rig.marker_T_camera @ camera_T_link)
         self.bodies = [BodyTrack(exact) for _ in range(1 + has_phantom)]
 
     @property
@@ -122,4 +123,4 @@ class Truth:
         if len(self.bodies) > 1:
             phantom = self.bodies[1].at(marker.stamps_ns)
             marker = marker.select(np.isin(marker.stamps_ns, phantom.stamps_ns))
-        return self._rig.camera_trajectory(marker, phantom).transformed(body_T_new=self._camera_T_link)
+        return self._rig.camera_trajectory(marker, phantom)

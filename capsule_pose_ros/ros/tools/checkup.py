@@ -19,6 +19,7 @@ from capsule_pose_ros.ros.launch.graph import Graph, describe_graph
 from capsule_pose_ros.ros.launch.supervisor import Supervisor
 from capsule_pose_ros.ros.messages import status_values
 from capsule_pose_ros.ros.parameters import (
+    NO_MODEL,
     CameraParameters,
     GraphOptions,
     MocapParameters,
@@ -56,7 +57,8 @@ def check_up(values: Mapping[str, Any], seconds: float) -> Iterator[Finding]:
     graph = describe_graph(values, with_pose_node=False)
     model, model_finding = parameters_from(PoseParameters, values).model, None
     try:
-        read_model(model)
+        if model != NO_MODEL:
+            read_model(model)
         graph = describe_graph(values)
     except InputError as error:
         # A new rig has no model yet, and its owner has named none.
@@ -89,7 +91,11 @@ def _set_apart(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     # A name here that is no topic gives a rule that matches nothing.
     names += filter(RELATIVE_TOPIC.fullmatch, (mocap.mocap, mocap.phantom_body))
     home = PurePosixPath("/", parameters_from(GraphOptions, values).namespace)
-    apart = {"namespace": f"doctor_{os.getpid()}", "publish_tf": False, "rviz": False}
+    apart = {
+        "namespace": f"doctor_{os.getpid()}",
+        "publish_tf": False,
+    }
+    apart |= dict.fromkeys(("rviz", "view", "one_process"), False)
     return {**values, **apart}, [f"{name}:={home / name}" for name in names]
 
 

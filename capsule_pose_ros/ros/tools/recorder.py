@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped
-from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
@@ -18,10 +17,10 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.bag_writer import FLUSH_PERIOD_S, BagWriter
 from capsule_pose_ros.ros.cadence import Cadence, Rate
+from capsule_pose_ros.ros.cdr import stamp_ns
 from capsule_pose_ros.ros.launch.graph import Graph
-from capsule_pose_ros.ros.messages import SERIALIZED_STAMP
-from capsule_pose_ros.ros.node import LATCHED, PatientSubscription
-from capsule_pose_ros.ros.nodes.pose_output import mounting_message
+from capsule_pose_ros.ros.node import LATCHED, PatientSubscription, best_effort
+from capsule_pose_ros.ros.nodes.mounting import mounting_message
 from capsule_pose_ros.ros.origin import Origin, OriginWatch
 from capsule_pose_ros.ros.parameters import MocapParameters, in_namespace
 from capsule_pose_ros.ros.rivals import SETTLE_S, node_name
@@ -46,12 +45,12 @@ class Recorder(Monitor):
         self._folder, self._graph = folder, graph
         self._bag: BagWriter | None = None
         self._first_image_s: float | None = None
-        self._image_topic = topics.IMAGE
+        self._image_topic, self._right_topic = topics.IMAGES
         self._rates: dict[str, Rate] = defaultdict(Rate)
         self._cadences: dict[str, Cadence] = defaultdict(Cadence)
         self._held: deque[tuple[str, type, int, bytes]] = deque(maxlen=POSE_QUEUE)
         mounting = mounting_message(in_namespace(settings, self.get_namespace()))
-        self._latched = {"/tf_static": (TFMessage, serialize_message(mounting))}
+        self._latched = {"/tf_static": (TFMessage, mounting)}
         self._origins = OriginWatch(self)
         self._senders: dict[str, tuple[str, Origin]] = {}
         self._conflict, self._swap, self._conflict_since_s = "", "", 0.0
@@ -64,7 +63,11 @@ class Recorder(Monitor):
             topics.RAW_BODIES[: 1 + bool(mocap.phantom_body)] if isinstance(mocap, MocapParameters) else ()
         )
         self._streams: dict[str, PatientSubscription] = {}
-        self.subscribe(Float64, topics.LATENCY, self._on_latency, LATCHED, raw=True)
+        for topic in (topics.LATENCY, topics.READOUT):
+            self.subscribe(Float64, topic, partial(self._on_latched, topic), LATCHED, raw=True)
+        self._seen = ""
+        if "pose_node" in graph.nodes:
+            self.subscribe(Float64, topics.COVERAGE, self._on_coverage, best_effort(1))
         self.every(FLUSH_PERIOD_S, self._tend)
         self.every(1.0, self._print_line)
 
@@ -99,10 +102,11 @@ class Recorder(Monitor):
                 raise InputError(
                     f"{self._folder} has {self.frames} frames but no {topic}: {self.message('mocap_node')}"
                 )
-        return f"Recorded {self._counts()} in {self._folder}."
+        return f"Recorded {self._counts()} in {self._folder}{self._seen and f', with {self._seen}'}."
 
     def _subscribe_to_streams(self) -> None:
-        kinds = {topics.IMAGE: Image, topics.COMPRESSED_IMAGE: CompressedImage, topics.CAMERA_INFO: CameraInfo}
+        kinds = dict.fromkeys(topics.CAMERA_INFOS, CameraInfo) | dict.fromkeys(topics.IMAGES, Image)
+        kinds |= {f"{topic}/compressed": CompressedImage for topic in topics.IMAGES}
         kinds |= dict.fromkeys(
             [*topics.RAW_BODIES, topics.TRUTH] if self._with_truth else topics.RAW_BODIES, PoseStamped
         )
@@ -118,8 +122,11 @@ class Recorder(Monitor):
             for topic, kind in kinds.items()
         }
 
-    def _on_latency(self, cdr: bytes) -> None:
-        self._latched[topics.LATENCY] = Float64, cdr
+    def _on_latched(self, topic: str, cdr: bytes) -> None:
+        self._latched[topic] = Float64, cdr
+
+    def _on_coverage(self, share: Float64) -> None:
+        self._seen = f"{share.data:.0%} of the mapped wall seen"
 
     def _on_message(
         self, topic: str, kind: type, note: Callable[[Mapping[str, Any]], None], cdr: bytes, info: Mapping[str, Any]
@@ -127,8 +134,7 @@ class Recorder(Monitor):
         note(info)
         if not self._is_unmixed(topic):
             return
-        seconds, nanoseconds = SERIALIZED_STAMP.unpack_from(cdr)
-        self._cadences[topic].add(seconds + nanoseconds * 1e-9)
+        self._cadences[topic].add(stamp_ns(cdr) * 1e-9)
         self._rates[topic].count()
         if topic in (topics.IMAGE, topics.COMPRESSED_IMAGE):
             self._first_image_s = self._first_image_s or time.monotonic()
@@ -158,14 +164,15 @@ class Recorder(Monitor):
 
     def _open(self) -> BagWriter:
         """Keeps the camera's own JPEGs if it has them. Another node's may be compressed anew, and so come second."""
-        preferred = (
-            (topics.COMPRESSED_IMAGE, topics.IMAGE)
-            if "camera_node" in self._graph.nodes
-            else (topics.IMAGE, topics.COMPRESSED_IMAGE)
-        )
-        self._image_topic, other = sorted(preferred, key=lambda topic: not self._rates[topic].total)
-        self._streams.pop(other).close()
-        self.rivals.forget(other)
+        endings = ["/compressed", ""] if "camera_node" in self._graph.nodes else ["", "/compressed"]
+        kept = []
+        for topic in topics.IMAGES:
+            # A right camera that has yet to start is expected to send what the left one does.
+            endings.sort(key={each: not self._rates[topic + each].total for each in endings}.__getitem__)
+            kept.append(topic + endings[0])
+            self._streams.pop(topic + endings[1]).close()
+            self.rivals.forget(topic + endings[1])
+        self._image_topic, self._right_topic = kept
         self._bag = BagWriter(self._folder)
         self._write(self._bag)
         return self._bag
@@ -197,6 +204,8 @@ class Recorder(Monitor):
 
     def _counts(self) -> str:
         text = f"{self.frames} frames ({self._cadences[self._image_topic].missing} dropped)"
+        if rights := self._rates[self._right_topic].total:
+            text += f", {rights} of the right camera"
         if self._body_topics:
             samples, dropouts = self._rates[topics.RAW_CAPSULE].total, self._cadences[topics.RAW_CAPSULE].gaps
             text += f" and {samples} mocap samples ({dropouts} dropouts)"
@@ -207,7 +216,9 @@ class Recorder(Monitor):
             print(f"Not recording: {self._conflict}.", flush=True)
         elif self._bag:
             free_gb = shutil.disk_usage(self._folder).free / 1e9
-            print(f"{self.elapsed_s:4.0f} s  {self._counts()}  {free_gb:.1f} GB free", flush=True)
+            print(
+                f"{self.elapsed_s:4.0f} s  {self._counts()}  {free_gb:.1f} GB free  {self._seen}".rstrip(), flush=True
+            )
         elif self._first_image_s is None:
             print("Waiting for the first image.", flush=True)
 

@@ -44,8 +44,8 @@ def test_an_unscaled_map_keeps_its_name_and_does_not_lend_it_to_the_truth(tmp_pa
     model = read_model("phantom")
     write_model(tmp_path / "model", replace(model, card=replace(model.card, world_frame_id="unscaled_map")))
     graph = graph_of(model=tmp_path / "model", world_frame_id="phantom")
-    named = [node for node in graph.nodes if 'world_frame_id:="unscaled_map"' in graph.ros_arguments(node)]
-    assert named == ["pose_node"]
+    assert graph.world_frame_id == "unscaled_map"
+    assert graph.nodes["mocap_node"].world_frame_id == "sim_phantom"
 
 
 def test_only_the_nodes_that_have_work_run(run_folder):
@@ -147,9 +147,9 @@ def test_a_node_that_fails_ends_the_graph_with_its_message(lab):
 
 def test_the_demo_ends_with_a_summary_on_ctrl_c(lab):
     demo = lab.run(sys.executable, "-m", "capsule_pose_ros", "demo")
-    lab.wait(lambda: " mm, " in demo.output)
+    lab.wait(lambda: " mm, " in demo.output and "Open http://127.0.0.1:" in demo.output)
     assert demo.stop() == 0
-    assert "position  median" in demo.output
+    assert "position  median" in demo.output and demo.output.endswith("capsule-pose demo --explore\n")
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_the_demo_ends_with_a_summary_on_ctrl_c(lab):
     [
         ("rclpy", ["demo"], "'.[ros]'"),
         ("rclpy", ["doctor"], "'.[ros]'"),
-        ("torch", ["train", ".", "--out", "m"], "'.[train]'"),
+        ("torch", ["train", ".", "--out", "m", "--method", "posenet"], "'.[train]'"),
     ],
 )
 def test_a_missing_library_gets_a_message_that_says_what_to_install(missing, words, remedy, run_folder, tmp_path):
@@ -175,3 +175,28 @@ sys.exit(main())"""
     assert result.returncode == 1
     assert remedy in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+def test_a_bag_with_several_image_topics_advises_an_argument_that_works(write_bag, messages, frames, camera):
+    records = [record for name in "ab" for record in messages.images(frames, f"/{name}/image_raw")]
+    bag = write_bag(records + messages.info(camera, "/b/camera_info"))
+    with pytest.raises(InputError, match="Choose one with image_topic:=NAME: /a/image_raw, /b/image_raw"):
+        graph_of(source=bag)
+    assert 'image_topic:="/b/image_raw"' in graph_of(source=bag, image_topic="/b/image_raw").ros_arguments(
+        "camera_node"
+    )
+
+
+def test_without_a_model_the_frame_says_whether_the_map_is_in_metres(run_folder):
+    assert graph_of(model="none", world_frame_id="phantom").world_frame_id == "unscaled_map"
+    assert graph_of(model="none", stereo=True).world_frame_id == "capsule_map"
+    assert graph_of(model="none", source=run_folder).world_frame_id == "replay_unscaled_map"
+    assert graph_of(model="none", source="tcp://127.0.0.1:9").nodes["pose_node"].world_frame_id == ""
+
+
+def test_a_password_of_the_right_camera_stays_out_of_the_arguments():
+    graph = graph_of(
+        model="none", source="tcp://127.0.0.1:9", right_source="http://a:sesame@127.0.0.1:9/", one_process=1
+    )
+    (executable,) = graph.executables
+    assert "sesame" not in str(graph.ros_arguments(executable)) and "sesame" in str(graph.environment(executable))

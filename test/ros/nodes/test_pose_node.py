@@ -17,6 +17,7 @@ from nav_msgs.msg import Odometry, Path
 from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
+from std_msgs.msg import Float64
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import Marker
 
@@ -26,6 +27,7 @@ from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
 from capsule_pose_ros.formats.rig import Rig, format_rig
 from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message
 from capsule_pose_ros.ros.node import LATCHED, best_effort
+from capsule_pose_ros.simulation.true_wall import TrueWall
 
 
 def assert_near(message, truth):
@@ -86,16 +88,32 @@ def test_pose_odometry_and_tf_agree_for_a_turned_and_shifted_camera(lab, make_ca
     assert node.stop() == 0
 
 
-def test_rviz_topics_show_map_trail_state_and_landmarks(lab, make_camera):
+def test_the_map_the_wall_and_the_clearance_go_to_whoever_listens(lab, make_camera, clip):
     lab.start("pose_node")
-    make_camera().stream()
+    camera, walls = make_camera().stream(), lab.listen(Marker, "capsule/wall", LATCHED)
+    clearances, shares = lab.listen(Float64, "capsule/clearance"), lab.listen(Float64, "capsule/coverage")
     clouds = lab.listen(PointCloud2, "capsule/map", LATCHED)
     paths, states = lab.listen(Path, "capsule/path"), lab.listen(Marker, "capsule/state")
     images = lab.listen(Image, "capsule/image")
     lab.wait(lambda: clouds and paths and len(paths[-1].poses) > 3 and states and "tracking" in states[-1].text)
     points_m = np.frombuffer(clouds[0].data, "<f4").reshape(clouds[0].width, 3)
     assert 0.1 < np.ptp(points_m, axis=0).max() < 0.4
-    lab.wait(lambda: images and (np.reshape(images[-1].data, (-1, 3)) == (0, 255, 0)).all(axis=1).sum() > 50)
+    lab.wait(lambda: images and (np.reshape(images[-1].data, (-1, 3)).argmax(axis=1) == 1).sum() > 50)
+    # RViz forgets the map when it resets, and does not subscribe anew.
+    lab.wait(lambda: len(clouds) > 1)
+
+    marker = lab.wait(lambda: walls)[0]
+    corners_m = np.array([(point.x, point.y, point.z) for point in marker.points])
+    assert marker.type == Marker.TRIANGLE_LIST and len(marker.colors) == len(corners_m) > 3000
+    assert (marker.header.frame_id, marker.colors[-1].r > marker.colors[-1].b) == ("sim_phantom", True)
+    wall = TrueWall(clip.capsule.stomach)
+    assert np.median(np.abs(wall.distances_m(corners_m[::100]))) < 0.001
+    true_m = wall.distances_m(clip.truth.positions_m)
+    known_m = lab.wait(lambda: [each.data for each in clearances[-5:] if each.data > 0])
+    assert true_m.min() - 0.001 < np.median(known_m) < true_m.max() + 0.001
+    assert 0.005 < lab.wait(lambda: shares)[-1].data < 0.5
+    camera.change = lambda message, image: image_message(message.header, image // 50)
+    lab.wait(lambda: np.isnan(clearances[-1].data))
 
 
 def test_a_covered_lens_is_reported_at_once_and_poses_return_within_five_frames(lab, make_camera):
@@ -228,14 +246,6 @@ def test_compressed_images_localize_with_a_calibration_that_was_published_once(l
     camera.stream()
     for stamp, pose in lab.by_stamp(lab.wait_for_more(poses, 3)).items():
         assert_near(pose.pose, camera.truth[stamp])
-
-
-def test_a_tolerance_that_no_pose_meets_yields_none(lab, make_camera):
-    poses, statuses = lab.listen(PoseStamped, "capsule/pose"), lab.listen(DiagnosticStatus, "capsule/status")
-    lab.start("pose_node", position_tolerance_m=0.0000001)
-    make_camera().stream()
-    wait_for_status(lab, statuses, "exceeds the tolerances")
-    assert not poses
 
 
 def test_a_missing_model_gets_one_message(lab):

@@ -3,6 +3,7 @@ import pytest
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.ros.cdr import row_of
 from capsule_pose_ros.ros.nodes.scoring import Scorer
 
 
@@ -12,8 +13,8 @@ def scored(delay_s, noise_m, bias_m=0.0):
 
     random, stamps_ns, scorer = np.random.default_rng(0), np.arange(400) * 22_727_273, Scorer()
     truth = Trajectory.from_poses(stamps_ns, (at(stamp * 1e-9, random.normal(0, noise_m, 3)) for stamp in stamps_ns))
-    estimates = {int(stamp): at(stamp * 1e-9 - delay_s, random.normal(bias_m, noise_m, 3)) for stamp in stamps_ns}
-    assert len(scorer.score(estimates, truth)) == 400
+    poses = {int(stamp): at(stamp * 1e-9 - delay_s, random.normal(bias_m, noise_m, 3)) for stamp in stamps_ns}
+    assert len(scorer.score({stamp: row_of(pose) for stamp, pose in poses.items()}, truth)) == 400
     return scorer
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.ros.nodes.truth import BodyTrack
 
 MS = 1_000_000
@@ -12,7 +11,7 @@ def track_of(times_ms, xs=None, batch=8):
     track = BodyTrack()
     track.fresh_ms = []
     for index, (time_ms, x) in enumerate(zip(times_ms, times_ms if xs is None else xs, strict=True), 1):
-        track.add(int(time_ms * MS), Pose(np.eye(3), np.array([x, 0.0, 0.0])))
+        track.add(int(time_ms * MS), (x, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0))
         if index % batch == 0 or index == len(times_ms):
             track.fresh_ms += [stamp_ns / MS for stamp_ns in track.collect()]
     return track
