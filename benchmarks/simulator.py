@@ -4,27 +4,37 @@ python benchmarks/simulator.py
 """
 
 import time
+from functools import partial
 
 import cv2
 
+from capsule_pose_ros.simulation.anatomy import Anatomy, Peristalsis
 from capsule_pose_ros.simulation.cameras import CAMERAS
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
-from capsule_pose_ros.simulation.stomach import Anatomy
+from capsule_pose_ros.simulation.conditions import DIRTY, SENSOR
 
-FRAMES = 200
+FRAMES = 100
+CAPSULES = {
+    **{name: partial(SimulatedCapsule, name) for name in CAMERAS},
+    "--realistic": SimulatedCapsule.realistic,
+    "--realistic --dirty": partial(SimulatedCapsule, motion="lying", conditions=SENSOR | DIRTY),
+    "--stereo": partial(SimulatedCapsule, baseline_m=0.004),
+    "--deformation 1": partial(SimulatedCapsule, anatomy=Anatomy(deformation_m=0.001)),
+    "--peristalsis": partial(SimulatedCapsule, anatomy=Anatomy(peristalsis=Peristalsis())),
+}
 
 
 def main() -> None:
     cv2.setNumThreads(1)
-    SimulatedCapsule().image(0.0)
-    for name, deformation_mm in [*((name, 0) for name in CAMERAS), ("naneye", 1)]:
+    SimulatedCapsule(conditions=DIRTY).image(0.0)
+    for name, make in CAPSULES.items():
         start_s = time.thread_time()
-        capsule = SimulatedCapsule(name, anatomy=Anatomy(deformation_m=deformation_mm * 1e-3))
+        capsule = make()
         ready_s = time.thread_time()
         for _ in capsule.frames(capsule.stamps_ns(FRAMES, rate_hz=2)):
             pass
         rate_hz = FRAMES / (time.thread_time() - ready_s)
-        print(f"{name:<9} wall sways {deformation_mm} mm: ready in {ready_s - start_s:.2f} s, {rate_hz:.0f} frames/s")
+        print(f"{name:<20} ready in {ready_s - start_s:.2f} s, {rate_hz:.0f} frames/s")
 
 
 if __name__ == "__main__":

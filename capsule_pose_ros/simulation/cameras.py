@@ -26,6 +26,8 @@ USUAL_RADIANCE = 500.0
 EXPOSURE_CORRECTION = 0.88
 NOISE_LEVELS = 1.9
 NOISE_SHIFTS = 1 << 18
+# Interpolating a mosaic smooths its noise, so each of its pixels starts with this much more.
+MOSAIC_NOISE = 1.3
 # For each grey level of fixed pattern in the columns: the deviation of a pixel's own offset, and of its gain.
 PIXEL_OFFSET_LEVELS, PIXEL_GAIN = 0.7, 0.006
 
@@ -114,7 +116,8 @@ class Sensor:
             image = image * self._pattern[0] + self._pattern[1]
         shift = np.random.default_rng([seed, abs(round(time_s * 1e6))]).integers(NOISE_SHIFTS)
         noise = self._noise[shift:][: image.size].reshape(image.shape)
-        image = cv2.addWeighted(image, 255, noise, NOISE_LEVELS * max(gain, 1.0) ** 0.35, 0, dtype=cv2.CV_8U)
+        levels = NOISE_LEVELS * max(gain, 1.0) ** 0.35 * (MOSAIC_NOISE if self._conditions.bayer else 1.0)
+        image = cv2.addWeighted(image, 255, noise, levels, 0, dtype=cv2.CV_8U)
         return _through_mosaic(image) if self._conditions.bayer else image
 
 
