@@ -112,7 +112,8 @@ class TimedCamera:
         self._probe, self._clip = probe, clip
         self._images = probe.publisher(Image, "camera/image_raw", 5)
         self._infos = probe.publisher(CameraInfo, "camera/camera_info")
-        self._poses = probe.listen(PoseStamped, "capsule/pose", 1, lambda pose: (time.perf_counter(), pose))
+        self._received_s: dict[int, float] = {}
+        probe.subscribe(PoseStamped, "capsule/pose", self._on_pose, 1)
         self.sent_s, self.status = 0.0, (0.0, "")
         probe.subscribe(DiagnosticStatus, "capsule/status", self._on_status, 1)
         probe.require(lambda: self.status[1])
@@ -124,21 +125,22 @@ class TimedCamera:
         """Seconds from just before the image is published until its pose is received; None if none came."""
         camera, image.header = self._clip.camera, header(stamp, "camera_optical_frame")
         self._infos.publish(info_message(image.header, camera, camera.width, camera.height))
-        self._poses.clear()
         self.sent_s = time.perf_counter()
         self._images.publish(image)
-        answered = self._probe.wait(
-            timeout_s, lambda: self._poses and stamp_ns(self._poses[-1][1].header.stamp) == stamp
-        )
-        return self._poses[-1][0] - self.sent_s if answered else None
+        answered = self._probe.wait(timeout_s, lambda: stamp in self._received_s)
+        return self._received_s[stamp] - self.sent_s if answered else None
 
     def play(self, count: int, image: Image | None = None) -> list[float | None]:
-        """Sends so many frames at the camera's rate, and gives each one's delay."""
-        clip, delays_s = self._clip, []
+        """Sends so many frames at the camera's rate, and gives each one's delay, also if that exceeds a period."""
+        clip, sent_s = self._clip, {}
         for _ in range(count):
             self._probe.wait(self.sent_s + clip.period_s - time.perf_counter())
-            delays_s.append(self.send(time.time_ns(), image or clip.images[next(clip.order)], clip.period_s))
-        return delays_s
+            self.send(stamp := time.time_ns(), image or clip.images[next(clip.order)], clip.period_s)
+            sent_s[stamp] = self.sent_s
+        return [self._received_s[stamp] - at_s if stamp in self._received_s else None for stamp, at_s in sent_s.items()]
+
+    def _on_pose(self, pose: PoseStamped) -> None:
+        self._received_s[stamp_ns(pose.header.stamp)] = time.perf_counter()
 
     def _on_status(self, status: DiagnosticStatus) -> None:
         """Keeps the message, and when it first came."""

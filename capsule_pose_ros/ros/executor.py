@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
+from rclpy.client import Client
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.service import Service
 from rclpy.subscription import Subscription
 from rclpy.task import Future
 from rclpy.timer import Timer
@@ -21,7 +23,7 @@ LONGEST_WAIT_NS = 200_000_000
 class QuickExecutor(SingleThreadedExecutor):
     """rclpy's executor builds a wait set of everything twice for each message, and wraps each callback in a task.
 
-    This one leaves it the services and QoS events, and keeps one small wait set for subscriptions and guards. Their
+    This one leaves it the services, and keeps one small wait set for subscriptions and guards. Their
     callbacks and the timers' run in the calling thread, under their node's `lock`.
     """
 
@@ -33,7 +35,8 @@ class QuickExecutor(SingleThreadedExecutor):
             self.add_node(node)
 
     def can_execute(self, entity: Any) -> bool:
-        return not isinstance(entity, Subscription | Timer | GuardCondition) and super().can_execute(entity)
+        """Not QoS events: waiting for those of a subscription would wake that thread with every message."""
+        return isinstance(entity, Service | Client) and super().can_execute(entity)
 
     def wake(self) -> None:
         """A node calls this whenever it creates or destroys something."""

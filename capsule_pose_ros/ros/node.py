@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
@@ -14,6 +15,7 @@ from rclpy.subscription import Subscription
 from rclpy.timer import Timer
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+PATIENCE_S = 0.2
 
 
 def best_effort(depth: int) -> QoSProfile:
@@ -44,15 +46,9 @@ class LeanNode(Node):
         return self.create_publisher(kind, topic, qos, event_callbacks=events)
 
     def subscribe(
-        self,
-        kind: type,
-        topic: str,
-        callback: Callable[..., None],
-        qos: QoSProfile | int,
-        raw: bool = False,
-        on_incompatible: Callable[[Any], None] | None = None,
+        self, kind: type, topic: str, callback: Callable[..., None], qos: QoSProfile | int, raw: bool = False
     ) -> Subscription:
-        events = SubscriptionEventCallbacks(incompatible_qos=on_incompatible, use_default_callbacks=False)
+        events = SubscriptionEventCallbacks(use_default_callbacks=False)
         return self.create_subscription(kind, topic, callback, qos, event_callbacks=events, raw=raw)
 
     def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
@@ -92,19 +88,24 @@ class PatientSubscription:
     def __init__(
         self, node: LeanNode, kind: type, topic: str, callback: Callable[..., None], depth: int, raw: bool = False
     ) -> None:
-        def settle(_: object) -> None:
-            with node.lock:
-                if self.close():
-                    self._subscription = node.subscribe(kind, topic, callback, best_effort(depth), raw)
-
-        self._node = node
-        self._subscription = node.subscribe(kind, topic, callback, depth, raw, on_incompatible=settle)
+        self._node, self._subscribe = node, partial(node.subscribe, kind, topic, callback, raw=raw)
+        self._subscription, self._topic, self._depth = self._subscribe(depth), node.resolve_topic_name(topic), depth
+        self._timer = node.every(PATIENCE_S, self._look)
 
     @property
     def publishers(self) -> int:
         """How many are connected. This is far quicker than asking the graph."""
         return self._subscription.get_publisher_count()
 
-    def close(self) -> bool:
-        """False if it was closed already."""
-        return self._node.destroy_subscription(self._subscription)
+    def close(self) -> None:
+        self._timer.cancel()
+        self._node.destroy_subscription(self._subscription)
+
+    def _look(self) -> None:
+        if self._node.count_publishers(self._topic) <= self.publishers:
+            return
+        offers = (each.qos_profile.reliability for each in self._node.get_publishers_info_by_topic(self._topic))
+        if ReliabilityPolicy.BEST_EFFORT in offers:
+            self._timer.cancel()
+            self._node.destroy_subscription(self._subscription)
+            self._subscription = self._subscribe(best_effort(self._depth))
