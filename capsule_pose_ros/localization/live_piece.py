@@ -123,7 +123,7 @@ class LivePiece:
         fix, twist, twist_covariance = own
         pose, covariance = fix.world_T_camera, fix.covariance
         if self.update:
-            covariance = covariance + pose_covariance(self.update.drift.at(rows), pose.position_m)
+            covariance = covariance + self._drift_share * pose_covariance(self.update.drift.at(rows), pose.position_m)
         if self.tracker.eye and not self.is_metric:
             # The way from the right camera to the left one is known in metres, and this map has none.
             baseline_m = ATLAS.unscaled_baseline_sigma * pose.rotation @ self._eyes[1].left_T_eye.position_m
@@ -154,7 +154,7 @@ class LivePiece:
         rows, positions_m = np.flatnonzero(update.confirmed), update.keyframes.positions_m
         grown = update.drift.covariances[update.drift.rows[rows[~self._is_held(rows)]]]
         # One figure has to serve the whole map.
-        drift = grown.mean(axis=0) if len(grown) else np.zeros((7, 7))
+        drift = self._drift_share * grown.mean(axis=0) if len(grown) else np.zeros((7, 7))
         variances = np.mean([pose_covariance(drift, each).diagonal() for each in positions_m], axis=0)
         variances *= np.repeat([similarity.scale**2, 1.0], 3)
         variances += tie.covariance.diagonal() if (tie := self.anchor.tie) else 0.0
@@ -162,6 +162,10 @@ class LivePiece:
         depth_m, viewpoints = similarity.scale * self._model.settings.depth_m, similarity.poses(update.keyframes)
         camera, base = self._model.card.camera, self._base if similarity is SAME else None
         return map_model(landmarks, update.places, camera, frame_id, depth_m, (sigma_m, sigma_rad), base, viewpoints)
+
+    @property
+    def _drift_share(self) -> float:
+        return 1.0 if self._base else DRIFT.untied_share
 
     @property
     def _own_frame_id(self) -> str:

@@ -132,7 +132,7 @@ def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None
     if len(anchors_m) < DEPTH.min_anchors:
         return
     anchors_m = anchors_m[:: len(anchors_m) // GROWTH.max_anchors + 1]
-    seeds = cut_patches(grown.view, pyramid, pose, covering, anchors_m, GROWTH.spacings_px)
+    seeds = cut_patches(grown.view, pyramid, pose, covering, anchors_m, GROWTH.spacings_px, GROWTH.min_central_px)
     seeds.qualities[:] = GROWTH.seed_quality
     matches = match_all(pyramid, seeds, np.arange(len(seeds.points_m)), grown.view.matrix, pose.inverse(), 0)
     seeds, matches = seeds.select(matches["found"]), matches[matches["found"]]

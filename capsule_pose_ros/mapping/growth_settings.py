@@ -38,18 +38,18 @@ class GrowthSettings:
     """For growing a map frame by frame."""
 
     # A frame becomes a keyframe once the camera has moved by this share of the depth, or turned this far.
-    step_share: float = 0.06
-    step_rad: float = math.radians(9.0)
+    step_share: float = 0.05
+    step_rad: float = math.radians(6.5)
     # So does one that keeps less than this share of the patches that the last keyframe tracked.
     kept_share: float = 0.7
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    window: int = 14
+    window: int = 16
     # The steps of that adjustment; see `adjust`.
-    slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25)
+    slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
-    cells_px: tuple[int, int, int] = (16, 20, 30)
+    cells_px: tuple[int, int, int] = (9, 11, 20)
     # It is searched for within so many texels, and in the right camera within so many.
     radius: int = 2
     right_radius: int = 3
@@ -71,14 +71,16 @@ class GrowthSettings:
     known_depth_sigma: float = 0.03
     # From one keyframe to the next, the velocity changes by about this share of the speed. A jolt counts half at that
     # squared Mahalanobis distance.
-    speed_change: float = 0.07
+    speed_change: float = 0.12
     jolt_chi2: float = 9.0
     # That of a match, for weighing those assumptions against a slack.
     usual_error_px: float = 0.5
     # New patches lie this far apart on each level, take their depth from so many points, and start at this quality.
-    spacings_px: tuple[int, int, int] = (18, 11, 8)
+    spacings_px: tuple[int, int, int] = (14, 8, 7)
     max_anchors: int = 150
     seed_quality: float = 0.2
+    # A patch that is cut at the rim must still be large enough to match once the camera has turned to it.
+    min_central_px: float = 0.85
     # The deviation of that depth, as a share.
     seed_sigma: float = 0.25
     # A frame must show so many patches that were seen with this parallax.
@@ -131,7 +133,9 @@ class DriftSettings:
     scale_sigma: float = 0.003
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
-    guessed_scale_sigma: float = 0.1
+    guessed_scale_sigma: float = 0.06
+    # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of the variance.
+    untied_share: float = 0.25
 
 
 @dataclass(frozen=True)

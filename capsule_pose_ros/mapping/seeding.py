@@ -51,8 +51,12 @@ def cut_patches(
     covering: np.ndarray,
     anchors_m: np.ndarray,
     spacings_px: tuple[int, int, int] = PATCHES.spacings_px,
+    min_central_px: float = 0.0,
 ) -> Patches:
-    """Patches on the best corners that no match covers, on the wall through `anchors_m` (camera frame)."""
+    """Patches on the best corners that no match covers, on the wall through `anchors_m` (camera frame).
+
+    A pinhole view stretches its rim. Once the camera has turned to a patch, its texels still cover `min_central_px`.
+    """
     pixels, scales = [], []
     for level in range(LEVELS):
         image, spacing_px = pyramid_level(pyramid, level), spacings_px[level]
@@ -72,7 +76,8 @@ def cut_patches(
     normals = limit_tilt(unit(planes), sights)
     across = unit(np.cross((0.0, 1.0, 0.0), normals))
     # The texel that covers one pixel's area, on this tilted plane and this far from the axis.
-    sizes_m = np.concatenate(scales) * points_m[:, 2] / view.fx / np.sqrt((normals * rays).sum(axis=1))
+    texels_px = np.maximum(np.concatenate(scales), min_central_px * np.linalg.norm(rays, axis=1) ** 1.5)
+    sizes_m = texels_px * points_m[:, 2] / view.fx / np.sqrt((normals * rays).sum(axis=1))
     axes_m = np.stack([across, np.cross(normals, across)], axis=1) * sizes_m[:, None, None]
     seeds, turn = Patches.blank(len(rays)), world_T_camera.rotation.T
     seeds.points_m[:], seeds.axes_m[:], seeds.sights[:] = world_T_camera.apply(points_m), axes_m @ turn, sights @ turn
