@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_simulated_camera(parser)
     add("--frames", type=int, default=2000, metavar="N", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="S", help="picks the path, not the stomach (default: 0)")
-    add("--motion", help="steered (by a magnet; default), tumbling, or lying (on the wall)")
+    add("--motion", help="steered (by a magnet; default), tumbling, lying (on the wall) or rod (in the middle)")
     add("--rate", type=float, metavar="HZ", help="frames per second of simulated time (default: the camera's)")
     add("--realistic", action="store_true", help="the demo's capsule: --motion lying --sensor")
     add("--round-border", action="store_true", help="a round image on black, as through an endoscope")

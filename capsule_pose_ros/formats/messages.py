@@ -75,7 +75,9 @@ def right_camera_from_infos(left: Any, right: Any, rectified: bool = False) -> R
         return rectified_T_camera("camera_info", None if rectified else r, p)
 
     camera = camera_from_info(right, rectified)
-    return camera and checked_right_camera("The right camera_info", camera, place(left).inverse() @ place(right))
+    return (
+        checked_right_camera("The right camera_info", camera, place(left).inverse() @ place(right)) if camera else None
+    )
 
 
 def pose_row(message: Any) -> tuple[float, ...]:

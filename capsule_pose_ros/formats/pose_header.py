@@ -124,9 +124,10 @@ def _check_later_headers(
         times = tuple((column, unit_ns or 10**9) for column, unit_ns in each.times)
         return replace(each, times=times, metres=each.metres or METRES_PER_UNIT[units or "m"])
 
-    accepted = {tuple(cells) for cells in table.heading()}
+    accepted = {" ".join(cells) for cells in table.heading()}
     for line, cells in table.later_comments():
-        if tuple(cells) in accepted:
+        # Some loggers number every row in a comment.
+        if (words := re.sub(r"\b\d+\b", "0", " ".join(cells))) in accepted:
             continue
         names, text = [_parse(*each) for each in enumerate(_column_names(cells, table.separator))], " ".join(cells)
         if _is_header(names, width, table.separator):
@@ -139,7 +140,7 @@ def _check_later_headers(
             differs |= bool(_OTHER_UNIT.search(text)) and meaning(columns).metres == 1
         if differs:
             raise table.error(line, "a second header gives other columns or units. Split the file there, or remove it")
-        accepted.add(tuple(cells))
+        accepted.add(words)
 
 
 def _column_names(cells: list[str], separator: str) -> list[str]:

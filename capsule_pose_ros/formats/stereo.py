@@ -55,10 +55,10 @@ def rectified_T_camera(source: object, rotation: ArrayLike | None, projection: A
     r, p = r if r.any() else np.eye(3).ravel(), p if p.any() else np.eye(3, 4).ravel()
     if len(p) != 12 or not np.isfinite(p).all() or min(p[0], p[5]) <= 0 or list(p[[4, 8, 9, 10]]) != [0, 0, 0, 1]:
         raise InputError(f"{source} needs the projection matrix [fx 0 cx Tx, 0 fy cy Ty, 0 0 1 0]. {_REMEDY}")
-    r, p = r.reshape(3, 3) if len(r) == 9 else np.zeros((3, 3)), p.reshape(3, 4)
-    if not np.allclose(r @ r.T, np.eye(3), atol=ROTATION_TOLERANCE) or np.linalg.det(r) < 0:
+    turn, projecting = r.reshape(3, 3) if len(r) == 9 else np.zeros((3, 3)), p.reshape(3, 4)
+    if not np.allclose(turn @ turn.T, np.eye(3), atol=ROTATION_TOLERANCE) or np.linalg.det(turn) < 0:
         raise InputError(f"{source} has a rectification matrix that is not a rotation. {_REMEDY}")
-    return Pose(Rotation.from_matrix(r).as_matrix(), -np.linalg.solve(p[:, :3], p[:, 3]))
+    return Pose(Rotation.from_matrix(turn).as_matrix(), -np.linalg.solve(projecting[:, :3], projecting[:, 3]))
 
 
 def checked_right_camera(source: object, camera: CameraModel, left_T_right: Pose) -> RightCamera:

@@ -12,10 +12,11 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.simulation.noise import Wander
 from capsule_pose_ros.simulation.stomach import RINGS, SPOKES, Stomach, inward_normals
 
-MOTIONS = ("steered", "tumbling", "lying")
+MOTIONS = ("steered", "tumbling", "lying", "rod")
 # The part of the stomach's length, and of its radius, where a capsule has room.
 STATION_RANGE = (0.11, 0.88)
 RADIAL_REACH = 0.55
+ROD_REACH = 0.2
 ROUND_TRIP_S = 43.0
 # A lying capsule bridges the folds. Its lens is its radius above a wall that is smoothed over this many vertices.
 CAPSULE_RADIUS_M = 0.0058
@@ -40,13 +41,15 @@ class CapsulePath(CameraPath):
     `steered`: a magnet sets heading and pitch, and the capsule's weight holds its roll near level.
     `tumbling`: it turns about all three axes, about twice as fast, with bursts.
     `lying`: it is dragged over the floor. It looks along the wall, nods, and rolls freely about its own axis.
+    `rod`: it turns like `tumbling`, but keeps to the middle, and so never sees the wall from close by.
     """
 
     def __init__(self, stomach: Stomach, seed: int = 0, motion: str = "steered") -> None:
         if motion not in MOTIONS:
             raise InputError(f"There is no motion called '{motion}'. Choose one of: {', '.join(MOTIONS)}.")
         rng = np.random.default_rng([seed, MOTIONS.index(motion)])
-        self._stomach, self._tumbling = stomach, motion == "tumbling"
+        self._stomach, self._tumbling = stomach, motion in ("tumbling", "rod")
+        self._reach = ROD_REACH if motion == "rod" else RADIAL_REACH
         self._starts = rng.uniform(0, 2 * np.pi, 4)
         self._spins_rad_s = rng.choice([-1, 1], 3) * rng.uniform(0.25, 0.35, 3)
         self._drifts = [Wander(rng, 0.02, 0.16) for _ in range(3)]
@@ -73,7 +76,7 @@ class CapsulePath(CameraPath):
 
     def _floating_m(self, times_s: np.ndarray, stations: np.ndarray) -> np.ndarray:
         sideways, upwards = (drift(times_s) for drift in self._drifts[1:])
-        reach = RADIAL_REACH / np.sqrt(1 + sideways**2 + upwards**2)
+        reach = self._reach / np.sqrt(1 + sideways**2 + upwards**2)
         return self._stomach.squeezed_m(
             self._stomach.point_m(stations, reach * sideways, reach * upwards), stations, times_s
         )
@@ -84,7 +87,9 @@ class CapsulePath(CameraPath):
         spokes = SPOKES * (0.75 + CLIMB * np.tanh(0.7 * self._drifts[1](times_s)))
         under = np.column_stack([ndimage.map_coordinates(each, [rings, spokes], prefilter=False) for each in floor])
         up = unit(under[:, 3:])
-        positions_m = stomach.moved_m(under[:, :3], stations, times_s) + CAPSULE_RADIUS_M * stomach.anatomy.size * up
+        # A small stomach has no room for the whole capsule.
+        height_m = CAPSULE_RADIUS_M * min(stomach.anatomy.size, 1.0)
+        positions_m = stomach.moved_m(under[:, :3], stations, times_s) + height_m * up
         left = unit(np.cross(up, [1.0, 0.0, 0.0]))
         world_R_floor = Rotation.from_matrix(np.stack([np.cross(left, up), left, up], axis=2))
         turns, wobble = (np.column_stack([each(times_s) for each in group]) for group in (self._turns, self._wobbles))

@@ -155,7 +155,7 @@ def test_a_breath_pushes_the_top_and_not_the_bottom():
 
 
 @pytest.mark.parametrize(
-    "anatomy", [Anatomy(), Anatomy.varied(1), Anatomy(peristalsis=Peristalsis(0.35), breathing_m=0.003)]
+    "anatomy", [Anatomy(size=1.5), Anatomy.varied(1), Anatomy(peristalsis=Peristalsis(0.35), breathing_m=0.003)]
 )
 def test_a_lying_capsule_stays_on_the_floor_and_rolls(anatomy):
     stomach = Stomach(anatomy)
@@ -163,6 +163,14 @@ def test_a_lying_capsule_stays_on_the_floor_and_rolls(anatomy):
     for row in range(0, len(path), 15):
         offsets_m = stomach.wall_at_m(row / 10).reshape(-1, 3)[::3] - path.positions_m[row]
         distances_m = np.linalg.norm(offsets_m, axis=1)
-        assert 0.003 < distances_m.min() / anatomy.size < 0.007 and offsets_m[distances_m.argmin(), 2] < 0
+        assert 0.003 < distances_m.min() / min(anatomy.size, 1) < 0.007 and offsets_m[distances_m.argmin(), 2] < 0
     heights = path.rotations.apply([0, 1, 0])[:, 2]
     assert heights.min() < -0.9 and heights.max() > 0.9
+
+
+def test_a_rod_keeps_farther_from_the_wall_than_a_floating_capsule(capsule, wall):
+    paths = (
+        CapsulePath(capsule.stomach, 5, motion).trajectory(np.arange(60) * 10**9) for motion in ("rod", "tumbling")
+    )
+    rod_m, floating_m = (np.median(wall.distances_m(path.positions_m)) for path in paths)
+    assert rod_m > 1.25 * floating_m
