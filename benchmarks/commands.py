@@ -46,6 +46,7 @@ SIZED = {
     "simulate": "simulate out --frames {frames}",
     "predict": "predict run --out out/poses.tum",
     "evaluate": "evaluate run --out out",
+    "predict with no model": "predict run --model none --out out/poses.tum --save out/model",
     "evaluate a TUM file": "evaluate run --estimate poses.tum --align --out out",
     "poses of a TUM file": "poses poses.tum",
     "poses of a Motive CSV": "poses take.csv",
@@ -60,6 +61,7 @@ SIZED = {
 FIXED = [
     "--help",
     "calibrate board --out out/board.svg",
+    "export phantom --out out/wall.ply",
     "setup-ros",
     "doctor",
     "record out --seconds 5",

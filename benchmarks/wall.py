@@ -6,8 +6,12 @@ FOLDER keeps the runs and maps. RUN has poses, and in `depth/` a 16-bit PNG for 
 """
 
 import argparse
+import resource
+import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import cv2
@@ -17,16 +21,19 @@ from runs import simulate_runs
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
+from capsule_pose_ros.evaluation.model_report import write_model_report
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.run import Run, read_run
 from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
 from capsule_pose_ros.simulation.anatomy import Anatomy
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.true_wall import TrueWall
 from capsule_pose_ros.training.map_building import build_map
+from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.view import sees
 from capsule_pose_ros.wall.clearance import Clearance
 from capsule_pose_ros.wall.coverage import Coverage
@@ -136,9 +143,8 @@ def depth_row(surface: Surface, run: Run) -> str:
 def shipped_stomach() -> None:
     model, capsule = read_model("phantom"), SimulatedCapsule(seed=900)
     wall, path = TrueWall(capsule.stomach), poses_of(capsule.path.trajectory(capsule.stamps_ns(1000, 2.0)))
-    model_surface(model, 1 / 8)
-    start_s, surface = time.process_time(), model_surface(model)
-    print(f"phantom: {len(surface.faces)} triangles in {time.process_time() - start_s:.2f} s")
+    surface = model_surface(model)
+    print(f"phantom: {len(surface.faces)} triangles")
     print("  surface    ", surface_row(surface, wall, wall.samples(SAMPLES)[0]))
     print("  clearance  ", clearance_row(surface, wall, path))
     for axis, name in enumerate("xyz"):
@@ -146,6 +152,34 @@ def shipped_stomach() -> None:
         print(f"  half by {name}  ", clearance_row(half, wall, path))
     for seed in 901, 902:
         print("  coverage   ", "\n              ".join(coverage_rows(surface, wall, seed)))
+
+
+def timings() -> None:
+    """The shipped map, and ten copies of it in a row."""
+    model, camera = read_model("phantom"), SimulatedCapsule().camera
+    patches = Map.from_arrays(model.arrays).patches
+    for copies in 1, 10:
+        row = (patches._replace(points_m=patches.points_m + np.float32([0, 0, 0.08 * each])) for each in range(copies))
+        landmarks, times_s = Map.empty().extended(reduce(Patches.joined, row)), [time.process_time()]
+        large = replace(
+            model, arrays=replace(model.arrays, **vars(landmarks.to_arrays()), colours_rgb=np.zeros((0, 3)))
+        )
+        surface = model_surface(large)
+        times_s.append(time.process_time())
+        Clearance(surface)
+        times_s.append(time.process_time())
+        coverage = Coverage(surface, camera)
+        for turn_rad in np.linspace(0, 2 * np.pi, 100):
+            coverage.add(Pose.from_rotvec([-0.04, 0.02, 0], [turn_rad, 0, 0]))
+        times_s.append(time.process_time())
+        with tempfile.TemporaryDirectory() as folder:
+            write_model_report(Path(folder), large)
+        mesh_s, clearance_s, coverage_s, report_s = np.diff([*times_s, time.process_time()])
+        print(
+            f"{len(landmarks)} landmarks: surface {mesh_s:.1f} s, clearance ready in {clearance_s:.2f} s, "
+            f"coverage {10 * coverage_s:.1f} ms a pose, the model's report {report_s:.1f} s; "
+            f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
+        )
 
 
 def other_stomach(folder: Path, number: int, frames: int) -> None:
@@ -174,6 +208,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     shipped_stomach()
+    timings()
     for number in arguments.stomachs:
         other_stomach(arguments.folder, number, arguments.frames)
     if arguments.depth_run:

@@ -37,8 +37,10 @@ class SurfaceSettings:
     max_reach_share: float = 0.35
     # A vertex takes its colour from so many surfels, and must be borne out by them.
     neighbours: int = 4
-    # The nearest must lie within this share of the depth, or cover the vertex with its patch. Farther out is a guess.
+    # The nearest must lie within this share of the depth, or of the usual spread in a map that is thin all over, or
+    # cover the vertex with its patch. Farther out is a guess.
     gap_share: float = 0.09
+    gap_spreads: float = 0.85
     # Their centroid must lie within this share of that, or else the vertex is beyond the edge of what was seen.
     centroid_share: float = 0.8
     # A detached piece is a cluster of strays if it is narrower than this share of the depth, or if the other pieces
@@ -146,15 +148,16 @@ def mesh_surfels(surfels: Surfels, depth_m: float, step_share: float = SURFACE.s
     _splat(columns.astype(np.float32), sums, totals)
     known = totals > 0
     surface = level_surface(np.divide(sums, totals, sums, where=known), low_m, step_m, depth_m, known)
-    return _without_islands(_borne_out(surface, surfels))
+    gap_m = max(SURFACE.gap_share * depth_m, SURFACE.gap_spreads * float(np.median(spreads_m)))
+    return _without_islands(_borne_out(surface, surfels, gap_m))
 
 
-def _borne_out(surface: Surface, surfels: Surfels) -> Surface:
+def _borne_out(surface: Surface, surfels: Surfels, gap_m: float) -> Surface:
     """The part that lies among the surfels, in their colours."""
     apart_m, rows = KDTree(surfels.points_m, balanced_tree=False).query(surface.vertices_m, SURFACE.neighbours)
     shares = 1 / (apart_m + surface.step_m / 4) ** 2
     colours_rgb = np.einsum("nk,nkj->nj", shares / shares.sum(axis=1, keepdims=True), surfels.colours_rgb[rows])
-    gaps_m = np.maximum(SURFACE.gap_share * surface.depth_m, PATCH_TEXELS / 2 * surfels.texels_m[rows])
+    gaps_m = np.maximum(gap_m, PATCH_TEXELS / 2 * surfels.texels_m[rows])
     off_centre_m = np.linalg.norm(surfels.points_m[rows].mean(axis=1) - surface.vertices_m, axis=1)
     kept = (apart_m < gaps_m).any(axis=1) & (off_centre_m < SURFACE.centroid_share * gaps_m.max(axis=1))
     return replace(surface, colours_rgb=colours_rgb.round().astype(np.uint8)).select(kept)

@@ -1,5 +1,6 @@
 """Poses in a map's own frames: one piece is scored, with the one fit that its frame calls for."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.score import score
 from capsule_pose_ros.evaluation.similarity import apply_similarity
 from capsule_pose_ros.evaluation.text import format_summary
+from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.run import write_run
 from capsule_pose_ros.formats.tum import read_tum
 
@@ -82,6 +84,24 @@ def test_without_truth_nothing_passes_for_metres(helix):
     scored = score(Script(helix, ["unscaled_map"] * 200).prediction(), None)
     assert "lengths are not metres" in format_summary({**scored.summary(), "world_frame_id": "unscaled_map"})
     assert format_frames(scored, None, False).startswith("frame,stamp_s,outcome,x_units,")
+
+
+def test_a_stereo_run_is_explored_repeatably_and_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["simulate", "run", "--stereo", "--frames", "15", "--rate", "15", "--seed", "900"]) == 0
+    assert main(["evaluate", "run", "--model", "none", "--out", "report"]) == 0
+    summary = json.loads((tmp_path / "report/summary.json").read_text())
+    assert (summary["map_frame_id"], summary["alignment"]["kind"]) == ("capsule_map", "rigid")
+    assert summary["median_position_mm"] < 0.5
+    (tmp_path / "run/groundtruth.txt").unlink()
+    assert main(["predict", "run", "--model", "none", "--out", "a.tum", "--save", "model"]) == 0
+    steps_m = [
+        np.linalg.norm(np.diff(read_tum(tmp_path / name).positions_m, axis=0), axis=1)
+        for name in ("a.tum", "report/estimate.tum")
+    ]
+    assert steps_m[0] == pytest.approx(steps_m[1], abs=1e-8)
+    red, _, blue = read_model("model").arrays.colours_rgb.mean(axis=0)
+    assert red > blue + 30
 
 
 def test_predict_gives_each_piece_a_file_and_leaves_none_stale(helix, camera, frames, tmp_path, monkeypatch):
