@@ -1,6 +1,6 @@
 """The wall's surface, clearance and coverage against the simulator's true wall, and against real depth maps.
 
-python benchmarks/wall.py FOLDER [--stomachs N...] [--depth-run RUN]
+python benchmarks/wall.py FOLDER [--stomachs N...] [--frames N] [--depth-run RUN]
 
 FOLDER keeps the runs and maps. RUN has poses, and in `depth/` a 16-bit PNG for some frames: z in units of 0.01 mm.
 """
@@ -54,7 +54,7 @@ def poses_of(path: Trajectory) -> list[Pose]:
 
 def mapped(file: Path, runs: Sequence[Run]) -> Reconstruction:
     if not file.exists():
-        write_reconstruction(file, build_map(runs, 1000).reconstruction)
+        write_reconstruction(file, build_map(runs, sum(map(len, runs))).reconstruction)
     return read_reconstruction(file)
 
 
@@ -202,8 +202,8 @@ def other_stomach(folder: Path, number: int, frames: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--stomachs", type=int, nargs="*", default=[2, 3])
-    parser.add_argument("--frames", type=int, default=1000, help="of the run that maps each of them")
+    parser.add_argument("--stomachs", type=int, nargs="*", default=[4])
+    parser.add_argument("--frames", type=int, default=3000, help="of the run that maps each of them")
     parser.add_argument("--depth-run", type=Path)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

@@ -37,10 +37,10 @@ class SurfaceSettings:
     max_reach_share: float = 0.35
     # A vertex takes its colour from so many surfels, and must be borne out by them.
     neighbours: int = 4
-    # The nearest must lie within this share of the depth, or of the usual spread in a map that is thin all over, or
-    # cover the vertex with its patch. Farther out is a guess.
-    gap_share: float = 0.09
+    # The nearest must cover it with its patch, or lie within so many of the map's usual spreads, but between these
+    # shares of the depth. Farther out is a guess.
     gap_spreads: float = 0.85
+    gap_shares: tuple[float, float] = (0.09, 0.18)
     # Their centroid must lie within this share of that, or else the vertex is beyond the edge of what was seen.
     centroid_share: float = 0.8
     # A detached piece is a cluster of strays if it is narrower than this share of the depth, or if the other pieces
@@ -148,7 +148,7 @@ def mesh_surfels(surfels: Surfels, depth_m: float, step_share: float = SURFACE.s
     _splat(columns.astype(np.float32), sums, totals)
     known = totals > 0
     surface = level_surface(np.divide(sums, totals, sums, where=known), low_m, step_m, depth_m, known)
-    gap_m = max(SURFACE.gap_share * depth_m, SURFACE.gap_spreads * float(np.median(spreads_m)))
+    gap_m = float(np.clip(SURFACE.gap_spreads * np.median(spreads_m), *np.multiply(SURFACE.gap_shares, depth_m)))
     return _without_islands(_borne_out(surface, surfels, gap_m))
 
 

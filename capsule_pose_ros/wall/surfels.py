@@ -21,7 +21,7 @@ class StraySettings:
     # The weight of a patch's own tilt, where that of its neighbours' plane is about 1/2.
     own_tilt: float = 0.1
     # The wall is not smooth at the scale of a texel below this share of the depth, so smaller patches tell no more.
-    finest_texel_share: float = 0.02
+    finest_texel_share: float = 0.002
 
 
 STRAYS = StraySettings()
