@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import median_filter
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -55,6 +56,10 @@ class PosedFrames:
         """The frames in the mask `kept`. A hole in it ends a stretch."""
         return replace(self, stretches=self.stretches + np.cumsum(~kept)).select(kept)
 
+    def with_cameras(self, cameras: Sequence[CameraModel]) -> PosedFrames:
+        """One for each run."""
+        return replace(self, runs=[replace(run, camera=each) for run, each in zip(self.runs, cameras, strict=True)])
+
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         """For each frame, which of the rising `rows` is nearest to it, within its own stretch if that has one."""
         places = np.arange(len(self)) + len(self) * self.stretches
@@ -100,6 +105,10 @@ def no_overlap(run: Run) -> InputError:
     return InputError(
         f"{run.folder}: no frame lies within the span of groundtruth.txt. Put both on one clock, in seconds."
     )
+
+
+def at_origin(stamps_ns: np.ndarray) -> Trajectory:
+    return Trajectory(stamps_ns, np.zeros((len(stamps_ns), 3)), np.tile([0.0, 0.0, 0.0, 1.0], (len(stamps_ns), 1)))
 
 
 def stretch_starts(stamps_ns: np.ndarray) -> list[bool]:

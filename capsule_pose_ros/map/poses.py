@@ -48,6 +48,9 @@ class Poses:
     def __len__(self) -> int:
         return len(self.positions_m)
 
+    def at(self, stamps_ns: np.ndarray) -> Trajectory:
+        return Trajectory(stamps_ns, self.positions_m, self.quats_xyzw)
+
     def pose(self, row: int) -> Pose:
         return Pose(self.rotations[row], self.positions_m[row])
 

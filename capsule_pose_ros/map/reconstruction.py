@@ -75,8 +75,19 @@ class Observations(NamedTuple):
     def select(self, rows: np.ndarray | slice) -> Observations:
         return Observations(*(column[rows] for column in self))
 
+    def shifted(self, shifts_px: np.ndarray) -> Observations:
+        matches = self.matches.copy()
+        matches["x"] += shifts_px[:, 0]
+        matches["y"] += shifts_px[:, 1]
+        return self._replace(matches=matches)
+
     def of_keyframe(self, keyframe: int) -> Observations:
         return self.select(slice(*np.searchsorted(self.keyframes, (keyframe, keyframe + 1))))
+
+    def of_keyframes(self, kept: np.ndarray) -> Observations:
+        """Those in the keyframes of the mask `kept`, which are numbered anew."""
+        observations = self.select(kept[self.keyframes])
+        return observations._replace(keyframes=(np.cumsum(kept) - 1)[observations.keyframes])
 
     def first_keyframes(self, landmarks: int) -> np.ndarray:
         """For each of so many landmarks, the first keyframe that observes it, or 0."""
@@ -90,11 +101,23 @@ class Observations(NamedTuple):
         return observations._replace(landmarks=(np.cumsum(kept) - 1)[observations.landmarks])
 
 
+class Inheritance(NamedTuple):
+    """Landmarks with an id below `next_id` come from an earlier model, whose observations are gone.
+
+    Each is taken to be known to so many of its texels, across its line of sight and along it.
+    """
+
+    next_id: int = 0
+    across_texels: float = 1.0
+    along_texels: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Reconstruction:
     """All that mapping knows. `priors` has an entry for each source, and `rounds` counts the refinements so far.
 
-    Landmarks with an id below `first_free_id` come from an earlier model, whose evidence is gone: they stay in place.
+    Landmarks with an id below `first_free_id` stay in place, as a model's do while a localizer explores beyond it.
+    `lenses` has the first camera of each run, as refined so far. Its readout is taken out of the observations.
     """
 
     cameras: tuple[RigCamera, ...]
@@ -104,11 +127,26 @@ class Reconstruction:
     observations: Observations
     rounds: int = 0
     first_free_id: int = 0
+    lenses: tuple[CameraModel, ...] = ()
+    inheritance: Inheritance = field(default_factory=Inheritance)
 
     @property
     def held(self) -> np.ndarray:
         """For each landmark, whether it stays in place."""
         return self.map.ids < self.first_free_id
+
+    @property
+    def inherited(self) -> np.ndarray:
+        """For each landmark, whether it comes from an earlier model."""
+        return self.map.ids < self.inheritance.next_id
+
+    def inherited_informations(self) -> np.ndarray:
+        """(n, 3, 3): the inverse covariance of what that model knew of each landmark's place."""
+        informations, old = np.zeros((len(self.map), 3, 3)), self.map.patches.select(self.inherited)
+        along, (_, across_texels, along_texels) = old.sights[:, :, None] * old.sights[:, None], self.inheritance
+        areas_m2 = np.linalg.norm(old.axes_m, axis=2).prod(axis=1)[:, None, None]
+        informations[self.inherited] = ((np.eye(3) - along) / across_texels**2 + along / along_texels**2) / areas_m2
+        return informations
 
     @property
     def view(self) -> CameraModel:
@@ -126,6 +164,12 @@ class Reconstruction:
         some = self.observations.select(slice(None, None, len(self.observations.keyframes) // 100_000 + 1))
         offsets_m = self.map.points_m[some.landmarks] - self.keyframes.poses.positions_m[some.keyframes]
         return float(np.median(np.linalg.norm(offsets_m, axis=1)))
+
+    def observed_m(self) -> np.ndarray:
+        """(observations, 3): each one's landmark, in the frame of its keyframe."""
+        seen, poses = self.observations, self.keyframes.poses
+        arms_m = self.map.points_m[seen.landmarks] - poses.positions_m[seen.keyframes]
+        return np.einsum("nji,nj->ni", poses.rotations[seen.keyframes], arms_m)
 
     def points_in(self, keyframe: int) -> np.ndarray:
         """The world points (n, 3) that the keyframe observes."""

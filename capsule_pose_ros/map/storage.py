@@ -1,6 +1,7 @@
 """A reconstruction as one npz file of plain arrays."""
 
-from dataclasses import dataclass, fields
+import json
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +13,12 @@ from capsule_pose_ros.formats.schema import Array, checked, read_arrays, refusin
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
-from capsule_pose_ros.map.reconstruction import Keyframes, Observations, Reconstruction, RigCamera
+from capsule_pose_ros.map.reconstruction import Inheritance, Keyframes, Observations, Reconstruction, RigCamera
 from capsule_pose_ros.vision.matching import MATCH
 from capsule_pose_ros.vision.pyramid import LEVELS
 
-FORMAT_VERSION = 1
+# Version 2 added the lenses and the inheritance.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class _Stored:
 
     rounds: Annotated[np.ndarray, Array("int64", (), 0)]
     prior_sources: Annotated[np.ndarray, Array("int64", (), 0)]
+    lenses_json: Annotated[np.ndarray, Array("uint8", ("bytes",))]
+    inheritance: Annotated[np.ndarray, Array("float64", (3,), 0)]
     camera_views: Annotated[np.ndarray, Array("float64", ("cameras", 6))]
     camera_poses: Annotated[np.ndarray, Array("float64", ("cameras", 3, 4))]
     run_numbers: Annotated[np.ndarray, Array("int64", ("keyframes",), 0)]
@@ -75,6 +79,8 @@ def write_reconstruction(path: Path, reconstruction: Reconstruction, overwrite: 
     stored = _Stored(
         np.array(reconstruction.rounds),
         np.array(len(reconstruction.priors)),
+        np.frombuffer(json.dumps([asdict(lens) for lens in reconstruction.lenses]).encode(), np.uint8),
+        np.array(reconstruction.inheritance, float),
         np.array([(view.width, view.height, view.fx, view.fy, view.cx, view.cy) for view in views], float),
         Poses.of(camera.first_T_camera for camera in reconstruction.cameras).matrices,
         keyframes.run_numbers,
@@ -98,7 +104,9 @@ def write_reconstruction(path: Path, reconstruction: Reconstruction, overwrite: 
 def read_reconstruction(path: Path) -> Reconstruction:
     with refusing(path, "Remove it, and build the map again."):
         arrays = read_arrays(path)
-        require(arrays.get("format_version") == FORMAT_VERSION, f"it is not a version {FORMAT_VERSION} reconstruction")
+        require(arrays.get("format_version") in (1, 2), f"it is not a reconstruction of version 1 to {FORMAT_VERSION}")
+        if arrays["format_version"] == 1:
+            arrays |= {"lenses_json": np.frombuffer(b"[]", np.uint8), "inheritance": np.array(Inheritance(), float)}
 
         def part(kind: Any, prefix: str) -> Any:
             return checked(
@@ -111,6 +119,10 @@ def read_reconstruction(path: Path) -> Reconstruction:
             Poses.from_matrices(stored.keyframe_poses),
         )
         priors = tuple(_priors(part(_StoredPriors, f"priors{n}."), len(poses)) for n in range(stored.prior_sources))
+        lenses = tuple(
+            CameraModel(**each | {"distortion": tuple(each.get("distortion", ()))})
+            for each in map(dict, json.loads(stored.lenses_json.tobytes()))
+        )
         # The kernels do not check an index.
         for rows, count in zip(seen, (len(poses), len(stored.camera_views), len(landmarks)), strict=False):
             require((rows < count).all(), "an observation names a keyframe, camera or landmark that it lacks")
@@ -120,7 +132,8 @@ def read_reconstruction(path: Path) -> Reconstruction:
         for number, (width, height, *lens) in enumerate(stored.camera_views.tolist())
     )
     keyframes = Keyframes(stored.run_numbers, stored.frame_numbers, stored.stamps_ns, stored.stretches, poses)
-    return Reconstruction(cameras, keyframes, priors, landmarks, seen, int(stored.rounds))
+    inheritance = Inheritance(int(stored.inheritance[0]), *stored.inheritance[1:].tolist())
+    return Reconstruction(cameras, keyframes, priors, landmarks, seen, int(stored.rounds), 0, lenses, inheritance)
 
 
 def _priors(stored: _StoredPriors, keyframes: int) -> PosePriors:

@@ -56,6 +56,12 @@ def fit_to_priors(poses: Poses, sources: Sequence[PosePriors]) -> tuple[Similari
     return fit, list(sources)
 
 
+def fit_to_poses(poses: Poses, targets: Poses, depth_m: float) -> tuple[Similarity, np.ndarray]:
+    """The similarity that takes `poses` to `targets`, row by row, and the deviations (2,) that are left."""
+    fit, (priors,) = fit_to_priors(poses, [PosePriors.isotropic(np.arange(len(poses)), targets, (depth_m, 1.0))])
+    return fit, priors.sigmas
+
+
 def _with_shown_noise(sources: Sequence[PosePriors], poses: Poses) -> list[PosePriors]:
     squares, counts = np.zeros(6), np.zeros(6)
     for each in sources:

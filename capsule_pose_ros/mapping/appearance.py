@@ -17,14 +17,17 @@ def average_appearance(reconstruction: Reconstruction, pyramids: np.ndarray) -> 
     patches, poses, seen = reconstruction.map.patches, reconstruction.keyframes.poses, reconstruction.observations
     projections = reconstruction.view.matrix @ poses.inverse().matrices
     sums, weights, sights, tilt_normals = _accumulate(pyramids, projections, poses.positions_m, patches, seen)
-    templates = sums / (weights + 0.1)
+    # An inherited patch is the mean of observations that are gone.
+    earlier = PATCHES.inherited_observations * reconstruction.inherited[:, None]
+    sums += earlier * patches.templates.reshape(-1, TEXELS) / PATCHES.template_contrast
+    sights += earlier * patches.sights
+    templates = sums / (weights + earlier + 0.1)
     templates -= templates.mean(axis=1, keepdims=True)
     templates *= PATCHES.template_contrast / (templates.std(axis=1, keepdims=True) + 1e-9)
     sights = unit(sights)
 
-    tilts = np.linalg.solve(tilt_normals[:, :, :2] + PATCHES.tilt_damping * np.eye(2), tilt_normals[:, :, 2:]).clip(
-        -0.5, 0.5
-    )
+    damping = PATCHES.tilt_damping * (1 + earlier[:, :, None]) * np.eye(2)
+    tilts = np.linalg.solve(tilt_normals[:, :, :2] + damping, tilt_normals[:, :, 2:]).clip(-0.5, 0.5)
     lengths_m = np.linalg.norm(patches.axes_m, axis=2, keepdims=True)
     axes_m = patches.axes_m + tilts * lengths_m * patches.sights[:, None]
     normals = limit_tilt(unit(np.cross(axes_m[:, 0], axes_m[:, 1])), sights)

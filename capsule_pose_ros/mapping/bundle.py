@@ -39,7 +39,8 @@ def adjust(
     """One damped Gauss-Newton step for each of `slacks_px`, which widen the observations' own errors.
 
     The first `fixed` keyframes stay where they are, and so do the landmarks in the mask `held`, which by default is the
-    reconstruction's. With `converge`, the last step repeats while the cost falls.
+    reconstruction's. Inherited ones are drawn to where they start. With `converge`, the last step repeats while the
+    cost falls.
     """
     seen, poses = reconstruction.observations, reconstruction.keyframes.poses
     points_m, count = reconstruction.map.points_m.astype(float), len(reconstruction.map)
@@ -51,7 +52,13 @@ def adjust(
     pose_damping = np.diag(np.repeat([np.median(reach_m) if len(reach_m) else 1.0, 1.0], 3) ** -2.0)
     point_damping = np.eye(3) / (BUNDLE.max_point_step * distances_m[:, None, None]) ** 2
     couplings, chi2 = np.empty((len(reach_m), 6, 3), np.float32), np.empty(len(reach_m))
-    solver = SchurSolver(reconstruction, fixed)
+    solver, inherited = SchurSolver(reconstruction, fixed), reconstruction.inherited_informations()
+
+    def inherited_pulls(points_m: np.ndarray) -> tuple[np.ndarray, float]:
+        """With their cost."""
+        pulls = np.einsum("nij,nj->ni", inherited, misses_m := reconstruction.map.points_m - points_m)
+        return pulls, float(np.vdot(pulls, misses_m))
+
     schedule = (*slacks_px, *slacks_px[-1:] * (BUNDLE.max_extra_steps if converge else 0))
     for done, slack_px in enumerate(progress(schedule, "Adjusting", len(schedule)), 1):
         assumed = assumptions and assumptions.slackened(slack_px)
@@ -59,22 +66,25 @@ def adjust(
         if assumed:
             assumed.add_depths(seen, poses, points_m, by_pose, by_point, couplings)
         normal, pose_pulls = block_diagonal(by_pose[fixed:, :, :6] + pose_damping), by_pose[fixed:, :, 6].ravel()
-        parts = [_prior_normals(priors, poses, fixed) for priors in reconstruction.priors]
+        parts = [prior_normals(priors, poses, fixed) for priors in reconstruction.priors]
         for prior_normal, prior_pulls in parts + ([assumed.motion_normals(poses, fixed)] if assumed else []):
             normal, pose_pulls = normal + prior_normal, pose_pulls + prior_pulls
         # To close a loop, a map that nothing holds must carry its points along, however slack the observations are.
         ease = 1.0 if solver.is_held else BUNDLE.loose_damping / (1 + slack_px**2)
-        spreads = np.linalg.inv(by_point[:, :, :3] + ease * point_damping)
+        spreads = np.linalg.inv(by_point[:, :, :3] + inherited + ease * point_damping)
         spreads[held] = 0
-        pose_steps, point_steps_m = solver.solve(poses, normal, pose_pulls, by_point[:, :, 3], spreads, couplings)
+        point_pulls, before = inherited_pulls(points_m)
+        solve = solver.prepared(poses, normal, spreads, couplings)
+        pose_steps, point_steps_m = solve(pose_pulls, by_point[:, :, 3] + point_pulls)
 
-        before = after = _cost(reconstruction, assumed, poses, points_m, chi2)
+        before = after = before + _cost(reconstruction, assumed, poses, points_m, chi2)
         for share in BUNDLE.step_shares:
             tried = _stepped(poses, share * pose_steps)
             tried_m = _moved(points_m, share * point_steps_m, poses.select(hosts), tried.select(hosts))
             tried_m[held] = points_m[held]
             tried_chi2 = _chi2(*_cameras(reconstruction, tried)[:2], tried_m, seen, slack_px)
-            if (cost := _cost(reconstruction, assumed, tried, tried_m, tried_chi2)) < before:
+            cost = _cost(reconstruction, assumed, tried, tried_m, tried_chi2) + inherited_pulls(tried_m)[1]
+            if cost < before:
                 poses, points_m, chi2, after = tried, tried_m, tried_chi2, cost
                 break
         if done >= len(slacks_px) and before - after <= BUNDLE.converged_share * before:
@@ -119,7 +129,7 @@ def _cameras(reconstruction: Reconstruction, poses: Poses) -> tuple[np.ndarray, 
     return np.array([camera.view.matrix for camera in cameras]), cameras_T_world, adjoints
 
 
-def _prior_normals(priors: PosePriors, poses: Poses, fixed: int) -> tuple[sparse.bsr_matrix, np.ndarray]:
+def prior_normals(priors: PosePriors, poses: Poses, fixed: int) -> tuple[sparse.bsr_matrix, np.ndarray]:
     """The priors' share of the free poses' normal equations, and of their right-hand side."""
     misses, predicted, count = priors.misses(poses), priors.predicted(poses), len(priors)
     trust = (1 + priors.chi2(misses) / BUNDLE.prior_outlier_sigmas**2).repeat(3, axis=1) ** -0.5

@@ -3,6 +3,7 @@
 `pyramids` are always the first camera's band-pass pyramids, one for each keyframe.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.formats.model_parts import MIN_LANDMARKS
 from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import PINNING_OBSERVATIONS, Keyframes, Observations, Reconstruction, RigCamera
 from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.bundle import adjust
+from capsule_pose_ros.mapping.readout import readout_shifts_px
 from capsule_pose_ros.mapping.seeding import add_patches
 from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS
 from capsule_pose_ros.mapping.thinning import thinned
@@ -38,8 +41,7 @@ def start(view: CameraModel, keyframes: Keyframes, pyramids: np.ndarray) -> Reco
         )
     corners = Map.empty().extended(Patches.blank(len(points_m))._replace(points_m=points_m.astype(np.float32)))
     rough = Reconstruction((RigCamera(view),), keyframes, (), corners, observations)
-    sigmas = ROUNDS.first_prior_sigma * np.array([rough.depth_m, 1.0])
-    given = PosePriors.isotropic(np.arange(len(keyframes)), keyframes.poses, sigmas)
+    given = first_priors(keyframes.poses, rough.depth_m)
     result = adjust(replace(rough, priors=(given,)), (4.0, 2.0, 1.0, 0.5, 0.0, 0.0))
     started = replace(result.reconstruction, observations=observations.select(result.chi2 < OUTLIERS.inlier_chi2))
     started = started.with_landmarks(result.depth_sigmas < PATCHES.max_depth_sigma)
@@ -52,32 +54,55 @@ def start(view: CameraModel, keyframes: Keyframes, pyramids: np.ndarray) -> Reco
     return _reweighted(started, least_factor=1.0)
 
 
-def refine(reconstruction: Reconstruction, pyramids: np.ndarray, radius: int, fixed: int = 0) -> Reconstruction:
+def first_priors(given: Poses, depth_m: float) -> PosePriors:
+    """One for each keyframe, before the images have judged them."""
+    return PosePriors.isotropic(np.arange(len(given)), given, ROUNDS.first_prior_sigma * np.array([depth_m, 1.0]))
+
+
+def refine(
+    reconstruction: Reconstruction,
+    pyramids: np.ndarray,
+    radius: int,
+    fixed: int = 0,
+    second_pyramids: Mapping[int, np.ndarray] | None = None,
+    keep_outliers: bool = False,
+) -> Reconstruction:
     """One more round. Each patch is searched for within `radius` texels of where the keyframe's pose puts it.
 
-    The first `fixed` keyframes stay where they are.
+    The first `fixed` keyframes stay where they are. `second_pyramids` are the second camera's, of some keyframes.
+    With `keep_outliers`, matches that do not fit stay among the observations: they say the most of a wrong lens.
     """
     seeded = replace(reconstruction, map=_seeded(reconstruction, pyramids))
-    tried, count = _look_everywhere(seeded, pyramids, radius), len(seeded.map)
-    tries = np.bincount(tried.landmarks, tried.matches["visible"], count)
-    found = tried.select(tried.matches["found"])
+    as_read, found, tries = observe(seeded, pyramids, radius, second_pyramids)
     slacks_px = (*(2.0**step for step in range(radius - 3, -2, -1)), 0.25, 0.0)
-    result = adjust(replace(seeded, observations=found), slacks_px, fixed)
-    found = found.select(result.chi2 < OUTLIERS.inlier_chi2)
-
-    hits = np.bincount(found.landmarks, minlength=count)
-    # The added tries hold back a patch that has had only a few lucky ones.
-    qualities = np.bincount(found.landmarks, found.matches["correlation"] ** 2, count) / (tries + 4)
-    kept = (hits >= ROUNDS.min_observations) & (hits >= ROUNDS.min_found_share * tries)
-    kept &= result.depth_sigmas < PATCHES.max_depth_sigma
-    kept[kept] = thinned(seeded.map.patches.select(kept), (hits * qualities)[kept], ROUNDS.max_landmarks)
-    rated = result.reconstruction.map.updated(qualities=qualities)
-    pruned = replace(result.reconstruction, map=rated, observations=found).with_landmarks(kept)
+    adjusted = adjust(replace(seeded, observations=as_read), slacks_px, fixed)
+    fits = adjusted.chi2 < OUTLIERS.inlier_chi2
+    inliers = replace(adjusted.reconstruction, observations=as_read.select(fits))
+    rated, kept = _rated(inliers, tries, adjusted.depth_sigmas)
+    pruned = rated.with_landmarks(kept)
     if len(pruned.map) < MIN_LANDMARKS or not pruned.pinned.any():
         raise MappingError(
             "the frames do not agree with their poses. Check the calibrations of the camera and the rig."
         )
-    return _reweighted(replace(pruned, map=average_appearance(pruned, pyramids), rounds=pruned.rounds + 1))
+    averaged = average_appearance(replace(pruned, observations=found.select(fits).of_landmarks(kept)), pyramids)
+    result = _reweighted(replace(pruned, map=averaged, rounds=pruned.rounds + 1))
+    return replace(result, observations=as_read.of_landmarks(kept)) if keep_outliers else result
+
+
+def _rated(
+    reconstruction: Reconstruction, tries: np.ndarray, depth_sigmas: np.ndarray
+) -> tuple[Reconstruction, np.ndarray]:
+    """With each landmark's quality, and the mask of those that are worth keeping."""
+    seen, patches = reconstruction.observations, reconstruction.map.patches
+    earlier = 2 * PATCHES.inherited_observations * reconstruction.inherited
+    hits, tries = np.bincount(seen.landmarks, minlength=len(tries)) + earlier, tries + earlier
+    strengths = np.bincount(seen.landmarks, seen.matches["correlation"] ** 2, len(tries))
+    # The added tries hold back a patch that has had only a few lucky ones.
+    qualities = (strengths + (earlier + 4) * patches.qualities * reconstruction.inherited) / (tries + 4)
+    kept = (hits >= ROUNDS.min_observations) & (hits >= ROUNDS.min_found_share * tries)
+    kept &= (depth_sigmas < PATCHES.max_depth_sigma) | reconstruction.inherited
+    kept[kept] = thinned(patches.select(kept), (hits * qualities)[kept], ROUNDS.max_landmarks)
+    return replace(reconstruction, map=reconstruction.map.updated(qualities=qualities.clip(max=1))), kept
 
 
 def _seeded(reconstruction: Reconstruction, pyramids: np.ndarray) -> Map:
@@ -92,16 +117,30 @@ def _seeded(reconstruction: Reconstruction, pyramids: np.ndarray) -> Map:
     return add_patches(reconstruction.view, reconstruction.keyframes, pyramids, landmarks, anchors_m)
 
 
-def _look_everywhere(reconstruction: Reconstruction, pyramids: np.ndarray, radius: int) -> Observations:
-    patches, view = reconstruction.map.patches, reconstruction.view
-    index, cameras_T_world = PatchIndex(patches, view), reconstruction.keyframes.poses.inverse()
+def observe(
+    reconstruction: Reconstruction,
+    pyramids: np.ndarray,
+    radius: int,
+    second_pyramids: Mapping[int, np.ndarray] | None = None,
+) -> tuple[Observations, Observations, np.ndarray]:
+    """The matches in all keyframes, with the readout taken out and as found, and how often each patch was in view."""
+    second_pyramids = second_pyramids or {}
+    patches, cameras, poses = reconstruction.map.patches, reconstruction.cameras, reconstruction.keyframes.poses
+    indexes = [PatchIndex(patches, camera.view) for camera in cameras]
+    shots = sorted([(keyframe, 0) for keyframe in range(len(pyramids))] + [(each, 1) for each in second_pyramids])
 
-    def look(keyframe: int) -> tuple[np.ndarray, np.ndarray]:
-        pose = cameras_T_world.pose(keyframe)
-        rows = index.best(index.nearby(pose), pose, PATCHES.cells_px)
-        return rows, match_all(pyramids[keyframe], patches, rows, view.matrix, pose, radius)
+    def look(shot: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+        keyframe, number = shots[shot]
+        index, pose = indexes[number], (poses.pose(keyframe) @ cameras[number].first_T_camera).inverse()
+        rows, pyramid = index.best(index.nearby(pose), pose, PATCHES.cells_px), (pyramids, second_pyramids)[number]
+        matches = match_all(pyramid[keyframe], patches, rows, cameras[number].view.matrix, pose, radius)
+        return rows[matches["visible"]], (rows[matches["found"]], matches.compress(matches["found"]))
 
-    return Observations.gather(in_parallel(look, len(pyramids), "Finding patches"))
+    visible, found = zip(*in_parallel(look, len(shots), "Finding patches"), strict=True)
+    seen, (keyframes, numbers) = Observations.gather(found), np.array(shots).T
+    seen = seen._replace(keyframes=keyframes[seen.keyframes], cameras=numbers.astype(np.uint8)[seen.keyframes])
+    as_read = seen.shifted(-readout_shifts_px(replace(reconstruction, observations=seen)))
+    return as_read, seen, np.bincount(np.concatenate(visible), minlength=len(reconstruction.map))
 
 
 def _reweighted(reconstruction: Reconstruction, least_factor: float = 0.0) -> Reconstruction:

@@ -9,9 +9,10 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.settings import PATCHES
 from capsule_pose_ros.tracking.alignment import ALIGNMENT, COARSE, MIDDLE, WIDE, SearchGrid
-from capsule_pose_ros.vision.matching import match_all
+from capsule_pose_ros.vision.matching import match_all, pixels_of
 from capsule_pose_ros.vision.patches import Patches, PatchIndex
 from capsule_pose_ros.vision.resection import OUTLIERS, resect
+from capsule_pose_ros.vision.shutter import RowTimes, flows_px
 
 # A young patch's depth is rough, so some slack stays.
 LAST = SearchGrid((20, 26, 40), 2, np.array([2.0, 1.0, 0.5, 0.5]))
@@ -38,7 +39,7 @@ class RigidAligner:
 
     def __init__(self, view: CameraModel, patches: Patches, rows: np.ndarray | None = None) -> None:
         self.rows = np.arange(len(patches.points_m)) if rows is None else rows
-        self._matrix, self._patches, self._index = view.matrix, patches, PatchIndex(patches, view)
+        self._view, self._matrix, self._patches, self._index = view, view.matrix, patches, PatchIndex(patches, view)
         self._used = np.zeros(len(patches.points_m), bool)
         self._used[self.rows] = True
 
@@ -54,6 +55,15 @@ class RigidAligner:
 
     def from_afar(self, pyramid: np.ndarray, camera_T_world: Pose) -> Located | None:
         return self._align(AFAR, pyramid, camera_T_world)
+
+    def as_read(self, found: Located, row_times: RowTimes, sweep: np.ndarray) -> Pose:
+        """The camera_T_world of the middle row, if the camera made the pose step `sweep` during the readout."""
+        pose, points_m, matches = found.camera_T_world, self._patches.points_m[found.rows], found.matches.copy()
+        if not sweep.any():
+            return pose
+        shifts_px = row_times.at(pixels_of(matches))[:, None] * flows_px(self._view, pose.apply(points_m), sweep)
+        matches["x"], matches["y"] = (pixels_of(matches) - shifts_px).T
+        return resect(self._matrix, pose, points_m, matches, EXACT.slacks_px, np.repeat([found.depth_m, 1.0], 3))[0]
 
     def search(
         self, pyramid: np.ndarray, camera_T_world: Pose, cells_px: tuple[int, int, int], radius: int

@@ -33,36 +33,38 @@ class SchurSolver:
         self._is_direct = size == 1
         self._order = np.argsort(self._points[: 0 if self.is_held else None], kind="stable")
 
-    def solve(
-        self,
-        poses: Poses,
-        normal: sparse.bsr_matrix,
-        pose_pulls: np.ndarray,
-        point_pulls: np.ndarray,
-        spreads: np.ndarray,
-        couplings: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The steps of the free poses (n, 6) and of the points (m, 3). `spreads` are the points' inverted blocks."""
+    def prepared(
+        self, poses: Poses, normal: sparse.bsr_matrix, spreads: np.ndarray, couplings: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """Takes the pulls on the free poses and on the points to their steps, (n, 6) and (m, 3).
+
+        `spreads` are the points' inverted blocks.
+        """
         count, links = len(self._groups), (couplings[self._first :], self._keyframes, self._points)
 
         def to_points(steps: np.ndarray) -> np.ndarray:
-            return _to_points(*links, steps.reshape(-1, 6), len(point_pulls))
+            return _to_points(*links, steps.reshape(-1, 6), len(spreads))
 
         def to_poses(forces: np.ndarray) -> np.ndarray:
             return _to_poses(*links, _times(spreads, forces), count).ravel()
 
-        pulls = pose_pulls - to_poses(point_pulls)
         coarse = np.zeros_like if self.is_held else self._coarse(poses, normal, spreads, links)
-        if self._is_direct and not self.is_held:
-            steps = coarse(pulls)
-        else:
+        of_poses = coarse
+        if self.is_held or not self._is_direct:
             on_diagonal = normal.indices == np.arange(count).repeat(np.diff(normal.indptr))
             jacobi = block_diagonal(np.linalg.inv(normal.data[on_diagonal]))
             reduced = LinearOperator(normal.shape, lambda x: normal @ x - to_poses(to_points(x)), dtype=float)
             guess = LinearOperator(normal.shape, lambda x: jacobi @ x + coarse(x), dtype=float)
             iterations = BUNDLE.solver_iterations if self.is_held else BUNDLE.grouped_iterations
-            steps, _ = cg(reduced, pulls, M=guess, maxiter=iterations, atol=0.0)
-        return steps.reshape(-1, 6), _times(spreads, point_pulls - to_points(steps))
+
+            def of_poses(pulls: np.ndarray) -> np.ndarray:
+                return cg(reduced, pulls, M=guess, maxiter=iterations, atol=0.0)[0]
+
+        def solve(pose_pulls: np.ndarray, point_pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            steps = of_poses(pose_pulls - to_poses(point_pulls))
+            return steps.reshape(-1, 6), _times(spreads, point_pulls - to_points(steps))
+
+        return solve
 
     def _coarse(
         self,

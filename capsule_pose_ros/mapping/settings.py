@@ -29,6 +29,8 @@ class PatchSettings(NamedTuple):
     template_contrast: float = 14.0
     # Holds the tilt of a patch whose observations all look from one side, in squared template units.
     tilt_damping: float = 3e4
+    # A patch of an earlier model counts as this many perfect observations, or as twice as many usual tries.
+    inherited_observations: float = 5.0
 
 
 @dataclass(frozen=True)
@@ -103,24 +105,88 @@ class AnchoringSettings:
 class ShapeSettings:
     """For measuring how well the images determine a map."""
 
+    # A large map needs fewer splits, since its many parts each show an error of their own.
     splits: int = 3
+    observations: int = 600_000
     slacks_px: tuple[float, ...] = (0.25, 0.25, 0.0)
     smoothing_keyframes: int = 15
     # Both halves share the errors of blur and of the moving light. Against true poses, the whole error was up to ten
     # times what the halves showed, and mostly two to six.
     bias_factor: float = 6.0
-    # The lens is judged on about so many observations, by nudging each term this far. One that the nudge moves by
-    # more than this squared Mahalanobis distance is left out.
-    lens_observations: int = 250_000
-    lens_nudge: float = 0.01
-    max_nudged_chi2: float = 1.0
-    lens_steps: int = 10
-    settled_lens_step: float = 0.0005
-    # Patches adapt to a wrong lens, and those that cannot are dropped, so only about this share of its error shows.
-    shown_lens_share: float = 0.5
-    # Where the motion does not show a term, the calibration is taken to be about this good.
-    lens_sigma: float = 0.01
 
 
+@dataclass(frozen=True)
+class LensSettings:
+    """For fitting a camera's lens and readout time to a map."""
+
+    # So many observations say as much as all of them: they share the errors of blur and of the moving light, and so
+    # count as no more than the second number of independent residuals.
+    observations: int = 120_000
+    independent_residuals: float = 3000.0
+    # Matches that a wrong lens has displaced must still count.
+    slack_px: float = 0.25
+    # A point that is put farther out than this is an outlier, and no lens is calibrated there.
+    max_slope: float = 2.0
+    # The fit is repeated until its step is within this squared Mahalanobis distance.
+    steps: int = 6
+    settled_chi2: float = 2.0
+    # The deviations that are weighed against each other, for the terms of a lens and for a readout time.
+    error_sizes: tuple[float, ...] = (0.005, 0.02, 0.07, 0.25)
+    readout_sizes_s: tuple[float, ...] = (0.02,)
+    # As twice the logarithm of the odds. Chance reaches it about once in a thousand maps.
+    clear_evidence: float = 8.0
+    # Where the motion does not show a term, a calibration is taken to be this good, and a guess this bad.
+    calibrated_sigma: float = 0.01
+    guessed_sigma: float = 0.3
+    readout_sigma_s: float = 0.015
+
+
+@dataclass(frozen=True)
+class BaselineSettings:
+    """For finding the second camera in a map of unknown scale."""
+
+    # It is looked for in so many keyframes, and at these distances from the first, as shares of the depth.
+    samples: int = 30
+    min_samples: int = 3
+    guessed_shares: tuple[float, ...] = (0.1, 0.25, 0.0, 0.5)
+    # It must lie within this angle of where its calibration puts it.
+    max_rad: float = math.radians(20.0)
+
+
+@dataclass(frozen=True)
+class ReseatingSettings:
+    """For comparing an earlier model's wall with what new frames show."""
+
+    # How well an old landmark is known, in its texels: across its line of sight and along it. While a new shape of the
+    # wall is sought, it is all but free.
+    known_texels: tuple[float, float] = (0.1, 0.5)
+    free_texels: float = 20.0
+    slacks_px: tuple[float, ...] = (6.0, 3.0, 1.5, 0.7, 0.25)
+    # The wall has a new shape if free landmarks move by this share of the depth, and lower the usual squared residual
+    # by this factor.
+    least_change: float = 0.012
+    min_gain: float = 2.5
+    # It has moved as a whole if given poses are offset by so many times their noise, and by this share of the depth.
+    moved_sigmas: float = 2.0
+    least_move: float = 0.005
+    # The new shape is fitted to up to so many landmarks, whose depth is known to this share, and whose matches fit.
+    min_landmarks: int = 30
+    knots: int = 600
+    max_depth_sigma: float = 0.01
+    min_fitting_share: float = 0.7
+    # Each pair is tried: widths as shares of the depth, and noise as a share of the signal.
+    widths: tuple[float, ...] = (0.4, 0.8, 1.6)
+    ridges: tuple[float, ...] = (0.001, 0.006, 0.04)
+    # A knot that the others miss by this many times the usual is a wrong match.
+    outlier_misses: float = 4.0
+    # Old patches are searched for within each of these radii, unless their new place is in doubt by this share of the
+    # depth. In the end they must be known to the second share, and new patches are preferred to them.
+    search_radii: tuple[int, ...] = (4, 2)
+    first_doubt: float = 0.04
+    final_doubt: float = 0.005
+    kept_quality: float = 0.5
+
+
+LENSES, BASELINE, RESEATING = LensSettings(), BaselineSettings(), ReseatingSettings()
 ANCHORING, SHAPE = AnchoringSettings(), ShapeSettings()
 PATCHES, BUNDLE, ROUNDS, FIELD = PatchSettings(), BundleSettings(), RoundSettings(), FieldSettings()

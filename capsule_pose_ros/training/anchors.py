@@ -10,8 +10,8 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.run import Run
-from capsule_pose_ros.formats.world_frame import UNSCALED_WORLD_FRAME_ID
-from capsule_pose_ros.learning.frames import PosedFrames, common_world_frame, no_overlap
+from capsule_pose_ros.formats.world_frame import METRIC_WORLD_FRAME_ID, UNSCALED_WORLD_FRAME_ID
+from capsule_pose_ros.learning.frames import PosedFrames, at_origin, common_world_frame, no_overlap
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Reconstruction
@@ -38,7 +38,7 @@ def read_anchors(runs: Sequence[Run]) -> list[Anchor]:
     common_world_frame([runs[each.run_number] for each in anchors])
     for each in anchors:
         run = runs[each.run_number]
-        if not Trajectory(run.stamps_ns, *_resting(len(run))).interpolate(each.poses.stamps_ns)[1].any():
+        if not at_origin(run.stamps_ns).interpolate(each.poses.stamps_ns)[1].any():
             raise no_overlap(run)
     return anchors
 
@@ -50,6 +50,9 @@ def anchored(
 
     The keyframes are the rows `chosen` of `frames`.
     """
+    if not anchors and len(reconstruction.cameras) > 1:
+        say(f"No run has poses, so the two cameras give the scale: the frame is `{METRIC_WORLD_FRAME_ID}`.")
+        return reconstruction, METRIC_WORLD_FRAME_ID, np.zeros(2)
     if not anchors:
         say(f"No run has poses, so the scale is unknown: the frame is `{UNSCALED_WORLD_FRAME_ID}`.")
         unit = Similarity(Pose.identity(), RECOVERY.unscaled_depth / reconstruction.depth_m)
@@ -138,7 +141,3 @@ def _report(run: Run, priors: PosePriors) -> None:
     sigma_m, sigma_rad = priors.sigmas
     turns = f" and {np.degrees(sigma_rad):.2f} deg" if sigma_rad else ""
     say(f"{run.folder}: {len(priors)} given poses agree with the images to {1e3 * sigma_m:.2f} mm{turns}.")
-
-
-def _resting(count: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.zeros((count, 3)), np.tile([0.0, 0.0, 0.0, 1.0], (count, 1))

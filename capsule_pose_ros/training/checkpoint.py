@@ -17,8 +17,7 @@ from capsule_pose_ros.formats.schema import Array, checked, read_arrays, refusin
 from capsule_pose_ros.learning.frames import posed_frames
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
 from capsule_pose_ros.runtime.resources import package_version
-from capsule_pose_ros.training.map_building import Mapped
-from capsule_pose_ros.training.recovery import Recovery
+from capsule_pose_ros.training.mapped import Mapped, Recovery
 
 REMEDY = "Remove the checkpoint to start afresh."
 

@@ -2,45 +2,32 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run
+from capsule_pose_ros.formats.world_frame import is_untied
 from capsule_pose_ros.learning.frames import MIN_FRAMES, PosedFrames
 from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.label_fit import robust_sigmas
-from capsule_pose_ros.mapping.mapper import MappingError, refine, start
+from capsule_pose_ros.mapping.mapper import MappingError, first_priors, start
 from capsule_pose_ros.mapping.settings import ROUNDS
 from capsule_pose_ros.runtime.progress import say
 from capsule_pose_ros.training.checks import check_depth, checked_frames, has_full_poses, report_delays, retimed
-from capsule_pose_ros.training.recovery import Recovery, recover
-from capsule_pose_ros.training.selection import as_keyframes, choose_frames, load_pyramids, revisited_share
-from capsule_pose_ros.training.settings import HOLD_OUT, KEYFRAMES, RECOVERY
+from capsule_pose_ros.training.extension import has_moved, recover_from, start_from, with_followers
+from capsule_pose_ros.training.lenses import report_lenses, with_first_lenses
+from capsule_pose_ros.training.mapped import Mapped
+from capsule_pose_ros.training.placing import place
+from capsule_pose_ros.training.recovery import recover
+from capsule_pose_ros.training.rounds import Rounds
+from capsule_pose_ros.training.selection import as_keyframes, choose_frames, revisited_share
+from capsule_pose_ros.training.settings import EXTENSION, HOLD_OUT, KEYFRAMES, RECOVERY
 from capsule_pose_ros.vision.view import working_view
-
-
-@dataclass(frozen=True, eq=False)
-class Mapped:
-    """The chosen `frames`, at most `limit`, and the `Role` of each. Those for training are the keyframes.
-
-    `pyramids` are the keyframes' images, as long as they are still in memory. With a `recovery`, the frames' poses
-    come from the images.
-    """
-
-    reconstruction: Reconstruction
-    frames: PosedFrames
-    roles: np.ndarray
-    limit: int
-    seconds: float
-    pyramids: np.ndarray | None = None
-    recovery: Recovery | None = None
-
-    def frames_for(self, role: Role) -> PosedFrames:
-        return self.frames.cut(self.roles == role)
 
 
 def frame_limit(minutes: float | None) -> int:
@@ -50,20 +37,38 @@ def frame_limit(minutes: float | None) -> int:
     return int(np.clip(KEYFRAMES.per_minute * minutes, *KEYFRAMES.limits))
 
 
-def build_map(runs: Sequence[Run], limit: int) -> Mapped:
-    """Checks the runs, chooses up to `limit` frames, and maps those that are not held back."""
+def build_map(runs: Sequence[Run], limit: int, base: MapModel | None = None) -> Mapped:
+    """Checks the runs, chooses up to `limit` frames, and maps those that are not held back.
+
+    The map takes in the landmarks of `base`, which keep their ids.
+    """
     start_s = time.monotonic()
     try:
-        mapped = _from_poses(runs, limit) if all(map(has_full_poses, runs)) else None
-        if not mapped:
-            reconstruction, frames, roles, recovery = recover(runs, limit)
-            mapped = Mapped(reconstruction, frames, roles, limit, 0.0, None, recovery)
+        lensed = with_first_lenses(runs, base.card.refined_cameras if base else {})
+        mapped = _from_poses(lensed, limit, base) if _can_place(runs, base) else None
+        mapped = mapped or (recover_from(base, lensed, limit) if base else recover(lensed, limit))
     except MappingError as error:
         raise InputError(f"{runs[0].folder}: {error}") from error
-    return replace(mapped, seconds=time.monotonic() - start_s)
+    mapped = replace(mapped, frames=replace(mapped.frames, runs=runs), limit=limit, seconds=time.monotonic() - start_s)
+    report_lenses(runs, mapped.refined_cameras)
+    return mapped
 
 
-def _from_poses(runs: Sequence[Run], limit: int) -> Mapped | None:
+def _can_place(runs: Sequence[Run], base: MapModel | None) -> bool:
+    """Whether the runs' own poses can place the keyframes."""
+    posed, is_full = [run for run in runs if run.has_truth], all(map(has_full_poses, runs))
+    if base and posed and (is_untied(frame_id := base.card.world_frame_id) or not is_full):
+        say(f"The model gives the frame and the scale, so {posed[0].folder / 'groundtruth.txt'} is not used.")
+        return False
+    if base and (foreign := [run for run in posed if run.world_frame_id != frame_id]):
+        raise InputError(
+            f"{foreign[0].folder} is in the frame `{foreign[0].world_frame_id}`, and {base.folder} in `{frame_id}`. "
+            "Add only runs of the model's scene, or remove groundtruth.txt to place the run by its images."
+        )
+    return is_full
+
+
+def _from_poses(runs: Sequence[Run], limit: int, base: MapModel | None) -> Mapped | None:
     """None if the poses turn out too noisy to place the keyframes."""
     posed = checked_frames(runs)
     frames = choose_frames(posed, limit)
@@ -72,20 +77,28 @@ def _from_poses(runs: Sequence[Run], limit: int) -> Mapped | None:
     roles = HOLD_OUT.roles(frames.run_numbers)
     mapped, view = roles == Role.TRAINING, working_view(runs[0].camera)
     say(f"Mapping {mapped.sum()} of {len(posed)} frames, and holding back {np.sum(~mapped)}.")
-    pyramids = load_pyramids(frames.cut(mapped), view)
-    reconstruction = start(view, as_keyframes(frames.cut(mapped)), pyramids)
-    _check_scene(frames, reconstruction.depth_m)
-    for radius in ROUNDS.search_radii:
+    placed = place(base, frames.cut(mapped), is_posed=True) if base else None
+    is_moved = base and placed and has_moved(base, placed, view, is_posed=True)
+    if base and placed and not is_moved:
+        rounds = Rounds(frames.cut(mapped), view, EXTENSION.search_radii)
+        given = first_priors(Poses.from_trajectory(frames.truth.select(mapped)), base.settings.depth_m)
+        reconstruction = replace(start_from(base, placed, view, rounds.pyramids), priors=(given,))
+    else:
+        rounds = Rounds(frames.cut(mapped), view, ROUNDS.search_radii)
+        reconstruction = start(view, as_keyframes(frames.cut(mapped)), rounds.pyramids)
+        _check_scene(frames, reconstruction.depth_m)
+    while rounds.remain:
         pinned = reconstruction.pinned
         frames = retimed(frames, np.flatnonzero(mapped)[pinned], reconstruction.keyframes.poses.select(pinned))
         given = replace(reconstruction.priors[0], poses=Poses.from_trajectory(frames.truth.select(mapped)))
-        reconstruction = refine(replace(reconstruction, priors=(given,)), pyramids, radius)
-        _report_round(reconstruction)
+        reconstruction = rounds.next(replace(reconstruction, priors=(given,)))
+        _report_round(rounds.title, reconstruction)
         if _jitter(reconstruction) > RECOVERY.max_jitter:
             say("The given poses are too noisy to place the keyframes, so they will only anchor the map.")
             return None
     report_delays(frames)
-    return Mapped(reconstruction, frames, roles, limit, 0.0, pyramids)
+    result = Mapped(reconstruction, frames, roles, pyramids=rounds.pyramids)
+    return with_followers(base, placed, result) if base and placed and is_moved else result
 
 
 def _check_scene(frames: PosedFrames, depth_m: float) -> None:
@@ -104,9 +117,9 @@ def _jitter(reconstruction: Reconstruction) -> float:
     return float((robust_sigmas(changes) / (reconstruction.depth_m, 1.0)).max() / np.sqrt(2))
 
 
-def _report_round(reconstruction: Reconstruction) -> None:
+def _report_round(title: str, reconstruction: Reconstruction) -> None:
     sigma_m, sigma_rad = reconstruction.priors[0].sigmas
     say(
-        f"Round {reconstruction.rounds} of {len(ROUNDS.search_radii)}: {len(reconstruction.map)} patches; the given "
+        f"{title}: {len(reconstruction.map)} patches; the given "
         f"poses agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg."
     )

@@ -1,15 +1,19 @@
-"""Which frames a map is built from."""
+"""Which frames a map is built from, their images, and their poses."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
+from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.sampling import farthest_rows
 from capsule_pose_ros.learning.frames import PosedFrames
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Keyframes
 from capsule_pose_ros.runtime.progress import in_parallel
-from capsule_pose_ros.training.settings import KEYFRAMES
+from capsule_pose_ros.training.settings import KEYFRAMES, RECOVERY
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier
 
@@ -48,11 +52,50 @@ def as_keyframes(frames: PosedFrames) -> Keyframes:
     return Keyframes(frames.run_numbers, frames.frame_numbers, frames.truth.stamps_ns, frames.stretches, poses)
 
 
+def with_poses(frames: PosedFrames, poses: Poses) -> PosedFrames:
+    return replace(frames, truth=poses.at(frames.truth.stamps_ns))
+
+
+def carried(frames: PosedFrames, rows: np.ndarray, now: Poses, scale: float | None = None) -> Poses:
+    """The frames of `rows` move to `now`, and each other one keeps its place beside the nearest of them.
+
+    The `scale` of the move is by default that of their spread.
+    """
+    poses, nearest = Poses.from_trajectory(frames.truth), frames.nearest(rows)
+    steps = poses.select(rows[nearest]).inverse() @ poses
+    scale = scale or np.sqrt(now.positions_m.var(axis=0).sum() / poses.positions_m[rows].var(axis=0).sum())
+    return now.select(nearest) @ Poses(steps.rotations, scale * steps.positions_m)
+
+
+def spaced_rows(frames: PosedFrames, depth_m: float, most: int, step: float = RECOVERY.step) -> np.ndarray:
+    """Frames that lie `step` apart along the path, in radians and shares of the depth, or as near as limits allow."""
+    poses = Poses.from_trajectory(frames.truth)
+    moves = lengths((poses.select(slice(-1)).inverse() @ poses.select(slice(1, None))).steps)
+    steps = (moves / (depth_m, 1.0)).max(axis=1).clip(max=RECOVERY.max_step)
+    step = max(min(step, steps.sum() / RECOVERY.min_keyframes), steps.sum() / max(most, 1))
+    return np.unique(np.append(0, np.cumsum(steps)) // step, return_index=True)[1]
+
+
+def pyramid_reader(frames: PosedFrames, view: CameraModel) -> Callable[[int], np.ndarray]:
+    """Takes a row to that frame's band-pass pyramid in the pinhole `view`."""
+    rectifiers = {camera: Rectifier(camera, view) for camera in {run.camera for run in frames.runs}}
+    return lambda row: build_pyramid(rectifiers[frames.run(row).camera](frames.frame(row).image_bgr))
+
+
 def load_pyramids(frames: PosedFrames, view: CameraModel) -> np.ndarray:
-    """Each frame's band-pass pyramid in that pinhole view."""
-    rectifiers = [Rectifier(run.camera, view) for run in frames.runs]
+    return np.array(in_parallel(pyramid_reader(frames, view), len(frames), "Reading frames"))
 
-    def load(row: int) -> np.ndarray:
-        return build_pyramid(rectifiers[frames.run_numbers[row]](frames.frame(row).image_bgr))
 
-    return np.array(in_parallel(load, len(frames), "Reading frames"))
+def load_right_pyramids(frames: PosedFrames, right: RightCamera, view: CameraModel) -> dict[int, np.ndarray]:
+    """Those of enough rows to give the scale, from the runs that have that right camera."""
+    shared = [
+        bool(
+            run.right
+            and run.right.camera == right.camera
+            and np.allclose(run.right.left_T_right.matrix, right.left_T_right.matrix)
+        )
+        for run in frames.runs
+    ]
+    rows, rectify = np.flatnonzero(np.array(shared)[frames.run_numbers]).tolist(), Rectifier(right.camera, view)
+    images = ((row, frames.frame(row).right_bgr) for row in rows[:: len(rows) // KEYFRAMES.max_right_images + 1])
+    return {row: build_pyramid(rectify(image)) for row, image in images if image is not None}

@@ -46,6 +46,8 @@ class KeyframeSettings:
     per_minute: int = 1100
     limits: tuple[int, int] = (1000, 8000)
     default_limit: int = 4000
+    # So many images of a right camera give the scale as well as all would.
+    max_right_images: int = 400
     # A view counts as revisited by one this many frames away or more, and this close in radians and depths.
     revisit_frames: int = 60
     revisit_distance: float = 0.8
@@ -84,9 +86,6 @@ class RecoverySettings:
     max_frame_sigma: float = 0.03
     # So is a map that is in more doubt, all in all. Three times this is about 5 deg, and 5 mm in a stomach.
     max_map_sigma: float = 0.03
-    # A good calibration is better than this in each of its terms. Beyond the second, its harm is underrated.
-    reported_lens_error: float = 0.015
-    max_lens_error: float = 0.04
     # A delay is fitted to this many priors, whose outliers count no more than this.
     min_timed_priors: int = 20
     max_timed_priors: int = 4000
@@ -96,7 +95,51 @@ class RecoverySettings:
     chance_delay_gain: float = 6.0
 
 
-RECOVERY = RecoverySettings()
+@dataclass(frozen=True)
+class RefinementSettings:
+    """For correcting a lens. Its errors are the terms of `tracking.lens`."""
+
+    # A correction by more than this squared Mahalanobis distance is followed by another fit. Beyond the second, a round
+    # is added for that if need be, up to so many in all.
+    refitted_chi2: float = 6.0
+    extended_chi2: float = 25.0
+    max_rounds: int = 8
+    # A map that has a doubled wall, or less than this share of the frames, is grown again if its lens is this far off.
+    whole_share: float = 0.9
+    regrown_lens_error: float = 0.03
+    max_growths: int = 4
+    # With no calibration, up to so many clips of about this length are tried, until the focal lengths and the centre
+    # are known to this.
+    clips: int = 4
+    clip_frames: int = 150
+    max_estimate_sigma: float = 0.02
+    # A shorter readout moves no pose.
+    reported_readout_s: float = 0.002
+
+
+@dataclass(frozen=True)
+class ExtensionSettings:
+    """For adding runs to a model."""
+
+    # The model has placed the keyframes already, so fewer and narrower rounds do: with given poses, and without.
+    search_radii: tuple[int, ...] = (3, 2, 2)
+    recovered_radii: tuple[int, ...] = (3, 2)
+    # Keyframes without given poses lie this far apart, in radians and shares of the depth.
+    step: float = math.radians(3.0)
+    # Tracking outlasts so many bad frames in a row.
+    max_missed: int = 3
+    # Fewer frames tie nothing to the model.
+    min_frames: int = 12
+    # A gap of this length is mapped on its own, with so many frames on each side. They must fit the model's poses to
+    # this share of their path.
+    min_gap_frames: int = 8
+    margin_frames: int = 40
+    max_scale_sigma: float = 0.15
+    # The model's label field stays if it misses the new poses by under this many of its deviations.
+    field_sigmas: float = 2.0
+
+
+RECOVERY, REFINEMENT, EXTENSION = RecoverySettings(), RefinementSettings(), ExtensionSettings()
 CHECKS, KEYFRAMES = CheckSettings(), KeyframeSettings()
 # The map lacks what only held-back frames saw, so they are few, and never a whole run.
 HOLD_OUT = HoldOut(share=0.1, max_stretch_frames=KEYFRAMES.clip_frames)

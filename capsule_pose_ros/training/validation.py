@@ -18,14 +18,12 @@ from capsule_pose_ros.formats.model_parts import MIN_VARIANCE_SCALE, MapModel, M
 from capsule_pose_ros.learning.frames import PosedFrames
 from capsule_pose_ros.learning.holdout import Role, covered_share, covering_scale
 from capsule_pose_ros.localization.localizer import Localizer
-from capsule_pose_ros.map.label_field import LabelField
 from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.mapping.label_fit import fit_label_field
 from capsule_pose_ros.mapping.map_model import MODEL, map_model, scene_tolerances
 from capsule_pose_ros.runtime.progress import progress, say
 from capsule_pose_ros.tracking.places import Places
-from capsule_pose_ros.training.map_building import Mapped
-from capsule_pose_ros.training.recovery import Recovery
+from capsule_pose_ros.training.labels import labels
+from capsule_pose_ros.training.mapped import Mapped, Recovery
 from capsule_pose_ros.training.selection import load_pyramids
 from capsule_pose_ros.wall.colours import landmark_colours
 
@@ -46,10 +44,11 @@ class ValidationSettings:
 VALIDATION = ValidationSettings()
 
 
-def validated_model(mapped: Mapped, minutes: float | None) -> MapModel:
+def validated_model(mapped: Mapped, minutes: float | None, base: MapModel | None = None) -> MapModel:
+    """`base` is the model that the map took in."""
     start_s, calibration, test = time.monotonic(), mapped.frames_for(Role.CALIBRATION), mapped.frames_for(Role.TEST)
     say(f"Setting the covariance by {len(calibration)} held-back frames, and testing on {len(test)} others.")
-    model = _calibrated(_assembled(mapped), calibration, mapped.recovery)
+    model = _calibrated(_assembled(mapped, base), calibration, mapped.recovery)
     tracked, single = (_figures(model, test, single_frame) for single_frame in (False, True))
     validation = {
         "localizes": tracked["share_within_tolerances"] >= VALIDATION.min_localized_share,
@@ -79,22 +78,23 @@ def _paths(mapped: Mapped) -> dict[str, Trajectory]:
     return {f"{number}_{run.folder.resolve().name}": path for number, (run, path) in enumerate(pairs, 1)}
 
 
-def _assembled(mapped: Mapped) -> MapModel:
-    reconstruction, run = mapped.reconstruction, mapped.frames.runs[0]
-    if mapped.recovery:
-        field, sigmas, frame_id = LabelField.empty(), mapped.recovery.sigmas, mapped.recovery.world_frame_id
-    else:
-        (field, sigmas), frame_id = fit_label_field(reconstruction, reconstruction.priors[0]), run.world_frame_id
+def _assembled(mapped: Mapped, base: MapModel | None) -> MapModel:
+    """Its `variance_scale` is the least that validation may give it."""
+    reconstruction, camera = mapped.reconstruction, mapped.frames.runs[0].camera
+    field, sigmas, frame_id = labels(mapped, base)
     landmarks, poses, depth_m = reconstruction.map, reconstruction.keyframes.poses, reconstruction.depth_m
     frames, pinned = mapped.frames_for(Role.TRAINING), np.flatnonzero(reconstruction.pinned)
     pyramids = load_pyramids(frames, reconstruction.view) if mapped.pyramids is None else mapped.pyramids
     indexed = _most_different(poses, pinned, depth_m, VALIDATION.indexed_keyframes)
-    places = Places.empty().with_keyframes(reconstruction, pyramids, progress(indexed, "Indexing places", len(indexed)))
-    model = map_model(landmarks, places, run.camera, frame_id, depth_m, viewpoints=poses.select(pinned))
+    places = Places.of(base) if base else Places.empty()
+    places = places.with_keyframes(reconstruction, pyramids, progress(indexed, "Indexing places", len(indexed)))
+    model = map_model(landmarks, places, camera, frame_id, depth_m, base=base, viewpoints=poses.select(pinned))
+    card = replace(model.card, refined_cameras=model.card.refined_cameras | mapped.refined_cameras)
     coloured = _most_different(poses, pinned, depth_m, VALIDATION.coloured_keyframes)
     shots = ((frames.frame(row).image_bgr, frames.run(row).camera, poses.pose(row)) for row in coloured)
     arrays = replace(model.arrays, **field._asdict(), colours_rgb=landmark_colours(landmarks.patches, shots))
-    return replace(model, settings=MapSettings(depth_m, 1.0, *sigmas.tolist()), arrays=arrays)
+    settings = MapSettings(depth_m, base.settings.variance_scale if base else MIN_VARIANCE_SCALE, *sigmas.tolist())
+    return replace(model, card=card, settings=settings, arrays=arrays)
 
 
 def _most_different(poses: Poses, rows: np.ndarray, depth_m: float, count: int) -> np.ndarray:
@@ -105,13 +105,14 @@ def _most_different(poses: Poses, rows: np.ndarray, depth_m: float, count: int) 
 
 def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None) -> MapModel:
     given, depth_m = model.settings, model.settings.depth_m
-    bare = replace(model, settings=replace(given, label_sigma_m=0.0, label_sigma_rad=0.0))
+    bare = replace(model, settings=MapSettings(depth_m, 1.0, 0.0, 0.0))
     errors, covariances = _localize(bare, frames, Tolerances(np.inf, np.inf))
     if len(errors) < VALIDATION.min_poses:
-        return model
+        return replace(model, settings=replace(given, variance_scale=max(given.variance_scale, 1.0)))
     if recovery:
         # Recovered poses share the map's errors, which come on top, and some of the frame's: the scale has a floor.
-        scale = covering_scale(errors, covariances, VALIDATION.covered_share, MODEL.usual_variance_scale)
+        least = max(given.variance_scale, MODEL.usual_variance_scale)
+        scale = covering_scale(errors, covariances, VALIDATION.covered_share, least)
         variances = np.square(recovery.sigmas) / scale
         covariances += np.diag(variances.repeat(3))
     else:
@@ -119,7 +120,7 @@ def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None)
         own = np.median(covariances.diagonal(axis1=1, axis2=2).reshape(-1, 2, 3).mean(axis=2), axis=0)
         variances = (np.square([given.label_sigma_m, given.label_sigma_rad]) - own).clip(min=0)
         covariances += np.diag(variances.repeat(3))
-        scale = covering_scale(errors, covariances, VALIDATION.covered_share, MIN_VARIANCE_SCALE)
+        scale = covering_scale(errors, covariances, VALIDATION.covered_share, given.variance_scale)
     bounds = np.quantile(error_bounds(scale * covariances), 0.9, axis=0)
     card = replace(model.card, tolerances=scene_tolerances(model.arrays.points_m, depth_m, bounds))
     return replace(model, card=card, settings=MapSettings(depth_m, scale, *np.sqrt(variances).tolist()))
