@@ -97,7 +97,7 @@ def graph(options: argparse.Namespace) -> None:
     for name in options.cameras:
         clip, delays_s, cpu_s = Clip(name, CLIP_FRAMES), defaultdict(list), defaultdict(float)
         with tempfile.TemporaryDirectory() as folder:
-            write_run(Path(folder, "run"), clip.camera, clip.frames, None)
+            write_run(Path(folder, "run"), clip.camera, clip.frames, None, "sim_phantom")
             for version, arguments in turns(contenders, options):
                 nodes = ["camera_pose_node"] if "one_process" in arguments else ["camera_node", "pose_node"]
                 with running(camera=name, source=Path(folder, "run"), loop=True, **arguments) as probe:

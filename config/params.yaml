@@ -85,6 +85,10 @@
     odom_frame_id: "capsule_odom"
     # False leaves the pose's transform to a filter, and keeps the mounting's.
     publish_pose_tf: true
+    # For a filter: its square is added to the position's variances.
+    position_sigma_floor_m: 0.0
+    # For a filter: its square is added to the rotation's variances.
+    rotation_sigma_floor_rad: 0.0
     # Which images to take. auto: compressed ones if nobody publishes raw ones.
     image_transport: "auto"
 

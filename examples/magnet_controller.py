@@ -33,6 +33,8 @@ class MagnetController(Node):
         super().__init__("magnet_controller")
         # The default is a rig's frame, so that neither the demo nor a recording can move a real magnet.
         self.world_frame_id = self.parameter("world_frame_id", "phantom")
+        if "unscaled_map" in self.world_frame_id or "capsule_map" in self.world_frame_id:
+            raise SystemExit(f"{self.world_frame_id} is not tied to the magnet. Give the map a prior, or use a model.")
         self.max_age_s = self.parameter("max_age_s", 0.1)
         self.max_bound_m = self.parameter("max_bound_m", 0.003)
         coordinates_m = self.parameter("waypoints_m", [0.0] * 3)

@@ -95,6 +95,8 @@ class PoseParameters(SharedParameters):
     deadline_s: float = parameter(0.1, "The QoS deadline offered with the pose. A slow camera lengthens it. 0: none.")
     odom_frame_id: str = parameter("capsule_odom", "While exploring, the TF frame in which the pose never jumps.")
     publish_pose_tf: bool = parameter(True, "False leaves the pose's transform to a filter, and keeps the mounting's.")
+    position_sigma_floor_m: float = parameter(0.0, "For a filter: its square is added to the position's variances.")
+    rotation_sigma_floor_rad: float = parameter(0.0, "For a filter: its square is added to the rotation's variances.")
     image_transport: str = parameter(
         "auto",
         "Which images to take. auto: compressed ones if nobody publishes raw ones.",

@@ -101,6 +101,7 @@ def test_it_holds_for_another_frame_an_old_stamp_and_a_wide_covariance(lab):
     controller = lab.run(sys.executable, CONTROLLER, *lab.ros_arguments(max_age_s=5.0))
     for fault, reason in (
         ({"frame_id": "sim_phantom"}, "not phantom"),
+        ({"frame_id": "unscaled_map_1"}, "unscaled_map_1, not phantom"),
         ({"age_s": 9}, "too old"),
         ({"sigma_m": 0.002}, "too uncertain"),
     ):
@@ -108,6 +109,8 @@ def test_it_holds_for_another_frame_an_old_stamp_and_a_wide_covariance(lab):
         pose.update(fault)
         lab.wait(lambda reason=reason: reason in controller.output and not velocity_of(commands[-1]).any())
         pose.update(sound)
+    untied = lab.run(sys.executable, CONTROLLER, *lab.ros_arguments(world_frame_id="capsule_map"))
+    assert "not tied to the magnet" in lab.refusal(untied)
 
 
 def test_it_never_steers_by_a_replayed_run(lab, run_folder, rig_model):

@@ -20,6 +20,10 @@ def test_the_shipped_file_is_the_parameter_list():
     assert all(parameters_from(kind, read_parameter_file("")) == kind() for kind in NODES.values())
 
 
+def test_the_file_for_a_filter_is_also_one_of_ours():
+    assert read_parameter_file(str(resource_path("config") / "fusion.yaml"))["publish_pose_tf"] is False
+
+
 def test_the_cameras_are_the_simulators():
     assert tuple(CAMERAS) == tuple(PRODUCTS)
 

@@ -36,6 +36,7 @@ class PoseOutput:
         self._node, self._settings = node, node.settings
         settings = node.settings
         self._mounting, self._deadline = Mounting(settings), Deadline(settings.deadline_s)
+        self._floor = np.diag(np.repeat([settings.position_sigma_floor_m, settings.rotation_sigma_floor_rad], 3) ** 2)
         self._advertise()
         self._events = node.publisher(DiagnosticArray, topics.EVENT)
         self._tf = node.publisher(TFMessage, "/tf") if settings.publish_tf and settings.publish_pose_tf else None
@@ -63,7 +64,7 @@ class PoseOutput:
                 return TOO_FAST
         self._poses.publish(cdr.pose_stamped(stamp_ns, world_frame_id, row))
 
-        twist = UNKNOWN_TWIST
+        twist, covariance = UNKNOWN_TWIST, covariance + self._floor
         if estimate.twist is not None and estimate.twist_covariance is not None:
             twist = self._mounting.twist(estimate.twist, estimate.twist_covariance)
         self._odometry.publish(cdr.odometry(stamp_ns, (world_frame_id, settings.link_frame_id), row, covariance, twist))

@@ -1,4 +1,4 @@
-"""What can be done to a pose_node while it runs. One node serves all of it."""
+"""What can be done to a pose_node while it runs. One node, set up for a filter, serves all of it."""
 
 import re
 import time
@@ -22,6 +22,9 @@ from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.formats.model import read_card
 from capsule_pose_ros.ros.messages import pose_message
 from capsule_pose_ros.ros.node import LATCHED
+from capsule_pose_ros.runtime.resources import resource_path
+
+FUSION = resource_path("config") / "fusion.yaml"
 
 
 def refusal(lab, name, value):
@@ -102,9 +105,10 @@ def test_a_running_node_takes_parameters_requests_priors_and_a_slow_camera(lab, 
     odometry, statuses = lab.listen(Odometry, "capsule/odometry"), lab.listen(DiagnosticStatus, "capsule/status")
     tf, static = lab.listen(TFMessage, "/tf"), lab.listen(TFMessage, "/tf_static", LATCHED)
     diagnostics = lab.diagnostics("pose_node")
-    node = lab.start("pose_node", unmeasured_latency_s=0, publish_pose_tf=False)
+    node = lab.run(*lab.node_command("pose_node", unmeasured_latency_s=0), "--params-file", FUSION)
     camera = make_camera().stream()
     lab.wait(lambda: odometry and statuses and static)
+    assert min(odometry[0].pose.covariance[:15:7]) > 0.0003**2 and min(odometry[0].pose.covariance[21::7]) > 0.005**2
     check_tolerances(lab, odometry, statuses)
     check_reset_and_saving(lab, statuses)
     check_prior(lab, camera, diagnostics)
