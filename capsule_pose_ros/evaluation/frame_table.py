@@ -19,7 +19,7 @@ def format_frames(score: Score, wall: RunWall | None, is_metric: bool) -> str:
     prediction, poses = score.prediction, score.prediction.poses
     bounds = np.nan if prediction.covariances is None else error_bounds(prediction.covariances) * TO_MM_AND_DEG
     everywhere = slice(None)
-    groups = {
+    groups: dict[str, tuple[np.ndarray | slice, np.ndarray | float]] = {
         "x_m y_m z_m qx qy qz qw": (prediction.posed, np.hstack([poses.positions_m, poses.quats_xyzw])),
         "position_error_mm rotation_error_deg": (score.scored, score.errors * TO_MM_AND_DEG),
         "position_bound_mm rotation_bound_deg": (prediction.posed, bounds),

@@ -1,5 +1,7 @@
 """The figures of a run's report. Each function draws on a figure that the caller owns. `unit` names a millimetre."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
@@ -93,9 +95,7 @@ def frame_seconds(score: Score) -> np.ndarray:
     return (score.prediction.stamps_ns - score.prediction.stamps_ns[0]) / 1e9
 
 
-def _draw_spans(
-    axes: Axes, seconds: np.ndarray, frames: np.ndarray, band: tuple[float, float], **style: object
-) -> None:
+def _draw_spans(axes: Axes, seconds: np.ndarray, frames: np.ndarray, band: tuple[float, float], **style: Any) -> None:
     """A bar over each stretch of the marked `frames`. `band` is its foot and height, as shares of the axes."""
     first, after = np.flatnonzero(np.diff(frames, prepend=False, append=False)).reshape(-1, 2).T
     half_s = max(seconds[-1] / max(len(seconds) - 1, 1), MIN_LOSS_SHARE * seconds[-1]) / 2 or 0.5

@@ -19,7 +19,7 @@ from capsule_pose_ros.formats.atomic import check_output, together
 from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import format_tum
-from capsule_pose_ros.formats.world_frame import is_unscaled
+from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
 from capsule_pose_ros.wall.coverage import UNSEEN_RGB
 
 FILE_NAMES = ("estimate.tum", "truth.tum", "frames.csv", "report.html", "summary.json")
@@ -70,12 +70,13 @@ def _page(
     shown = {index for captions in galleries.values() for index in captions}
     if isinstance(recording, Run) and not outside_images:
         shown = set(filter(recording.holds, shown))
-    if coverage:
-        grounds += f" The run looked at {coverage['share_seen']:.0%} of the mapped wall."
-    missed = [
-        text.describe_region(each["area_m2"], each["centre_m"], coverage["mapped_m2"], summary["world_frame_id"])
-        for each in (coverage["missed"] if coverage else ())
-    ]
+    frame_id, missed = summary["world_frame_id"], []
+    if coverage and coverage["share_seen"]:
+        grounds += f" The run looked at {text.describe_coverage(coverage, frame_id)}."
+        for each in coverage["missed"]:
+            missed.append(text.describe_region(each["area_m2"], each["centre_m"], coverage["mapped_m2"], frame_id))
+    if is_unscaled(frame_id):
+        grounds += f" {NOT_METRES}."
     return render_page(
         "report",
         title=f"Evaluation of {summary['run']}",

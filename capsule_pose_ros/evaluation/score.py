@@ -191,12 +191,10 @@ def score(prediction: Prediction, truth: Trajectory | None, align: bool = False)
         raise InputError("The ground truth covers none of the frames. Put both on one clock, in seconds.")
     rows, is_own = scored[prediction.posed], is_untied(prediction.world_frame_id)
     estimate, paired = prediction.poses.select(rows), path.select(prediction.posed[scored])
-    if is_own and (
-        len(estimate) < MIN_FITTED_POSES or not (_is_metric(prediction) or estimate.positions_m.std(0).any())
-    ):
-        unfitted, nothing = prediction.without(np.ones_like(rows), "too few poses to fit to the truth"), slice(0)
-        return Score(unfitted, scored, path, estimate.select(nothing), paired.select(nothing))
-    if not (is_own or align):
+    can_fit = len(estimate) >= MIN_FITTED_POSES and (_is_metric(prediction) or estimate.positions_m.std(axis=0).any())
+    if is_own and len(estimate) and not can_fit:
+        return score(prediction.without(np.ones_like(rows), "too few poses to fit to the truth"), truth)
+    if not (can_fit if is_own else align):
         return Score(prediction, scored, path, estimate, paired)
     truth_T_map, scale = fit_similarity(estimate, paired, _is_metric(prediction), may_be_straight=is_own)
     prediction = _aligned(prediction, truth_T_map, scale)

@@ -83,14 +83,17 @@ def format_summary(summary: dict[str, Any]) -> str:
     return "\n".join(f"{title:<25}{text}" for title, text in rows.items())
 
 
-def _wall_rows(coverage: dict[str, Any], frame_id: str) -> dict[str, str]:
+def describe_coverage(coverage: dict[str, Any], frame_id: str) -> str:
     mapped_m2, open_m2 = coverage["mapped_m2"], coverage["open_m2"]
-    text = f"{coverage['share_seen']:.1%} of the mapped wall" + (
-        "" if is_unscaled(frame_id) else f" ({_area(mapped_m2)})"
-    )
+    size = "" if is_unscaled(frame_id) else f"{_area(mapped_m2)} of "
+    text = f"{coverage['share_seen']:.1%} of the {size}mapped wall"
     if (open_share := open_m2 / (open_m2 + mapped_m2)) >= 0.005:
         text += f"; {open_share:.0%} of the map's outline is open, and wall beyond that is not counted"
-    rows = {"Wall looked at": text}
+    return text
+
+
+def _wall_rows(coverage: dict[str, Any], frame_id: str) -> dict[str, str]:
+    rows, mapped_m2 = {"Wall looked at": describe_coverage(coverage, frame_id)}, coverage["mapped_m2"]
     for each in coverage["missed"][:1]:
         rows["Largest part missed"] = " around ".join(
             describe_region(each["area_m2"], each["centre_m"], mapped_m2, frame_id)

@@ -36,7 +36,8 @@ def landmark_colours(patches: Patches, shots: Iterable[tuple[np.ndarray, CameraM
         rgb, camera_T_world = rectify(image_bgr)[..., ::-1], world_T_camera.inverse()
         level = cv2.max(cv2.max(rgb[..., 0], rgb[..., 1]), rgb[..., 2])
         usable = cv2.erode(cv2.inRange(level, *USABLE_LEVELS), np.ones((5, 5), np.uint8))  # type: ignore[call-overload]
-        light, cover = (cv2.blur(each.astype(np.float32), (LIGHT_BLUR_PX,) * 2) for each in (level & usable, usable))
+        lit = np.stack([cv2.min(level, usable), usable], axis=-1).astype(np.float32)
+        light, cover = cv2.split(cv2.blur(lit, (LIGHT_BLUR_PX, LIGHT_BLUR_PX)))
         rows = index.nearby(camera_T_world, -1.0)
         x, y = view.project(camera_T_world.apply(patches.points_m[rows])).round().astype(int).T
         rows, x, y = (each[usable[y, x] > 0] for each in (rows, x, y))
