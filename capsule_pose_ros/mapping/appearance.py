@@ -8,15 +8,30 @@ from capsule_pose_ros.map.reconstruction import Observations, Reconstruction
 from capsule_pose_ros.mapping.seeding import limit_tilt
 from capsule_pose_ros.mapping.settings import PATCHES
 from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.progress import MAX_THREADS, parallel_map
 from capsule_pose_ros.vision.matching import TEXELS, new_scratch, sample
 from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches, place, texel_steps
+
+# Fewer are not worth a thread.
+LANE_OBSERVATIONS = 50_000
 
 
 def average_appearance(reconstruction: Reconstruction, pyramids: np.ndarray) -> Map:
     """With new templates, lines of sight and tilts, from the first camera's observations."""
     patches, poses, seen = reconstruction.map.patches, reconstruction.keyframes.poses, reconstruction.observations
     projections = reconstruction.view.matrix @ poses.inverse().matrices
-    sums, weights, sights, tilt_normals = _accumulate(pyramids, projections, poses.positions_m, patches, seen)
+    sums, weights = np.zeros((2, len(patches.points_m), TEXELS), np.float32)
+    sights, tilt_normals = 1e-3 * patches.sights.astype(np.float64), np.zeros((len(sums), 2, 3))
+
+    def accumulate(rows: np.ndarray) -> None:
+        _accumulate(pyramids, projections, poses.positions_m, patches, seen, rows, sums, weights, sights, tilt_normals)
+
+    # Each lane has landmarks of its own, so none waits for another.
+    lanes, rows = min(len(seen.landmarks) // LANE_OBSERVATIONS, MAX_THREADS), np.arange(len(seen.landmarks))
+    if lanes > 1:
+        list(parallel_map(accumulate, (rows[seen.landmarks // 64 % lanes == lane] for lane in range(lanes))))
+    else:
+        accumulate(rows)
     # An inherited patch is the mean of observations that are gone.
     earlier = PATCHES.inherited_observations * reconstruction.inherited[:, None]
     sums += earlier * patches.templates.reshape(-1, TEXELS) / PATCHES.template_contrast
@@ -39,13 +54,21 @@ def average_appearance(reconstruction: Reconstruction, pyramids: np.ndarray) -> 
 
 @kernel
 def _accumulate(
-    pyramids: np.ndarray, projections: np.ndarray, eyes: np.ndarray, patches: Patches, seen: Observations
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each patch: weighted sums of texels, their weights, the summed line of sight, and the tilt's equations."""
-    count, n, s = len(patches.points_m), PATCH_TEXELS, new_scratch()
-    sums, weights = np.zeros((count, TEXELS), np.float32), np.zeros((count, TEXELS), np.float32)
-    sights, tilt_normals, h = 1e-3 * patches.sights.astype(np.float64), np.zeros((count, 2, 3)), s.view_H_texels
-    for k in range(len(seen.keyframes)):
+    pyramids: np.ndarray,
+    projections: np.ndarray,
+    eyes: np.ndarray,
+    patches: Patches,
+    seen: Observations,
+    rows: np.ndarray,
+    sums: np.ndarray,
+    weights: np.ndarray,
+    sights: np.ndarray,
+    tilt_normals: np.ndarray,
+) -> None:
+    """Adds those rows of `seen` to each patch's texels, their weights, its line of sight, and its tilt's equations."""
+    n, s = PATCH_TEXELS, new_scratch()
+    h = s.view_H_texels
+    for k in rows:
         keyframe, row, found = seen.keyframes[k], seen.landmarks[k], seen.matches[k]
         projection = projections[keyframe]
         level = place(patches.points_m, patches.axes_m, row, projection, h)
@@ -94,4 +117,3 @@ def _accumulate(
                 uu, uv, vv, ur, vr = uu + a * a, uv + a * b, vv + b * b, ur + a * residual, vr + b * residual
         for i, j, value in ((0, 0, uu), (0, 1, uv), (1, 0, uv), (1, 1, vv), (0, 2, ur), (1, 2, vr)):
             tilt_normals[row, i, j] += trust * value
-    return sums, weights, sights, tilt_normals

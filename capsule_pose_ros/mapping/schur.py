@@ -58,7 +58,8 @@ class SchurSolver:
             iterations = BUNDLE.solver_iterations if self.is_held else BUNDLE.grouped_iterations
 
             def of_poses(pulls: np.ndarray) -> np.ndarray:
-                return cg(reduced, pulls, M=guess, maxiter=iterations, atol=0.0)[0]
+                enough = BUNDLE.solver_tolerance * np.linalg.norm(pulls)
+                return cg(reduced, pulls, M=guess, maxiter=iterations, atol=enough)[0]
 
         def solve(pose_pulls: np.ndarray, point_pulls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             steps = of_poses(pose_pulls - to_poses(point_pulls))

@@ -1,5 +1,8 @@
 """Cuts new patches out of keyframes, wherever the map does not explain them yet."""
 
+import math
+from functools import reduce
+
 import cv2
 import numpy as np
 
@@ -10,7 +13,7 @@ from capsule_pose_ros.map.reconstruction import Keyframes
 from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
 from capsule_pose_ros.mapping.settings import PATCHES, PatchSettings
 from capsule_pose_ros.runtime.kernel import kernel
-from capsule_pose_ros.runtime.progress import progress
+from capsule_pose_ros.runtime.progress import parallel_map, progress
 from capsule_pose_ros.vision.matching import MATCH, TEXELS, match, match_all, new_scratch, pixels_of, sample
 from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches, PatchIndex, place
 from capsule_pose_ros.vision.pyramid import LEVELS, MASKED, pyramid_level
@@ -21,23 +24,33 @@ from capsule_pose_ros.vision.view import pixel_rays
 def add_patches(
     view: CameraModel, keyframes: Keyframes, pyramids: np.ndarray, landmarks: Map, anchors_m: dict[int, np.ndarray]
 ) -> Map:
-    """`landmarks` and new ones from the keyframes in `anchors_m`, which gives the world points known in each."""
-    index, fresh = PatchIndex(landmarks.patches, view), Patches.blank(0)
+    """`landmarks` and new ones from the keyframes in `anchors_m`, which gives the world points known in each.
+
+    Each keyframe must know the patches of those before it, so only keyframes that lie far apart are cut at once.
+    """
+    index, fresh, order = PatchIndex(landmarks.patches, view), Patches.blank(0), list(anchors_m)
     cameras_T_world = keyframes.poses.inverse().matrices
-    for keyframe, known_m in progress(anchors_m.items(), "Cutting patches", len(anchors_m)):
+
+    def seeds_of(keyframe: int) -> Patches:
         world_T_camera = keyframes.poses.pose(keyframe)
         pose = world_T_camera.inverse()
-        near = landmarks.patches.select(index.nearby(pose)).joined(fresh.select(PatchIndex(fresh, view).nearby(pose)))
+        near = landmarks.patches.select(index.nearby(pose)).joined(fresh.select(fresh_index.nearby(pose)))
         rows = PatchIndex(near, view).best(np.arange(len(near.points_m)), pose, PATCHES.cells_px)
         matches = match_all(pyramids[keyframe], near, rows, view.matrix, pose, 1)
         covering = matches["correlation"] > PATCHES.min_cover_correlation
-        known_m = pose.apply(np.vstack([known_m, near.points_m[rows[covering]]]))
-        known_m = known_m[known_m[:, 2] > 0]
+        known_m = pose.apply(np.vstack([anchors_m[keyframe], near.points_m[rows[covering]]]))
+        known_m = known_m[known_m[:, 2] > 0][:: len(known_m) // PATCHES.max_anchors + 1]
         if len(known_m) < DEPTH.min_anchors:
-            continue
+            return Patches.blank(0)
         seeds = cut_patches(view, pyramids[keyframe], world_T_camera, matches[covering], known_m)
-        confirmed = _confirm(pyramids, keyframes.stretches, view.matrix, cameras_T_world, keyframe, seeds, PATCHES)
-        fresh = fresh.joined(seeds.select(confirmed))
+        return seeds.select(
+            _confirm(pyramids, keyframes.stretches, view.matrix, cameras_T_world, keyframe, seeds, PATCHES)
+        )
+
+    batches = max(min(len(order), PATCHES.min_lane_keyframes), math.ceil(len(order) / PATCHES.max_lanes))
+    for batch in progress(range(batches), "Cutting patches", batches):
+        fresh_index = PatchIndex(fresh, view)
+        fresh = reduce(Patches.joined, list(parallel_map(seeds_of, order[batch::batches])), fresh)
         if len(fresh.points_m) > PATCHES.merge_every:
             landmarks, fresh = landmarks.extended(fresh), Patches.blank(0)
             index = PatchIndex(landmarks.patches, view)

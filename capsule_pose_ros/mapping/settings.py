@@ -23,6 +23,11 @@ class PatchSettings(NamedTuple):
     # As shares of the distance: the deviation of an interpolated depth, and the most that a landmark may keep.
     guessed_depth_sigma: float = 0.15
     max_depth_sigma: float = 0.04
+    # Interpolating a depth takes time with the square of the known points.
+    max_anchors: int = 250
+    # Patches are cut along up to so many parts of the recording at once, each of at least so many keyframes.
+    max_lanes: int = 6
+    min_lane_keyframes: int = 60
     # Indexing the whole map is slow, so this many new patches wait in a small index of their own.
     merge_every: int = 2000
     # Templates are scaled to this deviation: fine enough to match, coarse enough to compress.
@@ -37,6 +42,7 @@ class PatchSettings(NamedTuple):
 class BundleSettings:
     # Each step is linearized anew, so it need not be solved exactly.
     solver_iterations: int = 100
+    solver_tolerance: float = 0.01
     # A prior counts half at this many deviations, so that a swapped marker does not bend the map.
     prior_outlier_sigmas: float = 4.0
     # Damps a point's step, as a share of its distance.

@@ -31,10 +31,7 @@ from capsule_pose_ros.vision.view import working_view
 
 
 def frame_limit(minutes: float | None) -> int:
-    """With no budget, the work is fixed."""
-    if minutes is None:
-        return KEYFRAMES.default_limit
-    return int(np.clip(KEYFRAMES.per_minute * minutes, *KEYFRAMES.limits))
+    return int(np.clip(KEYFRAMES.per_minute * (minutes or KEYFRAMES.default_minutes), *KEYFRAMES.limits))
 
 
 def build_map(runs: Sequence[Run], limit: int, base: MapModel | None = None) -> Mapped:

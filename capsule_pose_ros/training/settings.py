@@ -39,13 +39,13 @@ class KeyframeSettings:
     step_rad: float = math.radians(1.5)
     step_share: float = 0.003
     # Frames this many steps apart can still be followed easily.
-    max_stride: float = 2.5
+    max_stride: float = 4.0
     # A long recording is thinned in clips, since a patch needs its neighbouring keyframes for its depth.
     clip_frames: int = 40
-    # Mapping this many for each minute of the budget takes about a third of it on two cores. The most fit in 4 GB.
-    per_minute: int = 1100
+    # Two cores train on about this many in a minute. The most fit in 4 GB.
+    per_minute: int = 1700
     limits: tuple[int, int] = (1000, 8000)
-    default_limit: int = 4000
+    default_minutes: float = 2.0
     # So many images of a right camera give the scale as well as all would.
     max_right_images: int = 400
     # A view counts as revisited by one this many frames away or more, and this close in radians and depths.
