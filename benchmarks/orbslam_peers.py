@@ -34,14 +34,14 @@ VOCABULARY_STOMACHS, TUNING_STOMACHS, FIRST_TEST_STOMACH = range(301, 305), (311
 class Settings:
     """The best that `--tune` found. Frames are enlarged by `zoom`, and then smoothed by `blur` pixels."""
 
-    zoom: float = 2.0
+    zoom: float = 1.5
     blur: float = 1.5
     features: int = 2500
     levels: int = 8
     fast: int = 20
 
 
-TRIALS = {"zoom": (1.5, 2.5), "blur": (0.0,), "features": (1200,), "levels": (4,), "fast": (9,)}
+TRIALS = {"zoom": (2.0, 2.5), "blur": (0.0,), "features": (1200,), "levels": (4,), "fast": (9,)}
 
 
 @dataclass(frozen=True)
@@ -116,11 +116,11 @@ def stomachs(arguments: argparse.Namespace, numbers: range | tuple[int, ...], fr
 
 
 def make_vocabulary(arguments: argparse.Namespace) -> Path:
-    path, settings = arguments.out / "vocabulary.txt", Settings()
+    path = arguments.out / "vocabulary.txt"
     if not path.exists():
         views = read_run(flattened(stomachs(arguments, VOCABULARY_STOMACHS, 60, 1.0), arguments.out / "vocabulary"))
-        images = (cv2.resize(frame.image_bgr, None, fx=settings.zoom, fy=settings.zoom) for frame in views.frames())
-        write_vocabulary(path, (cv2.GaussianBlur(image, (3, 3), settings.blur) for image in images))
+        images = (cv2.resize(frame.image_bgr, None, fx=2, fy=2) for frame in views.frames())
+        write_vocabulary(path, (cv2.GaussianBlur(image, (3, 3), 1.5) for image in images))
     return path
 
 
