@@ -42,6 +42,8 @@ def open_browser(width: int = 1100, height: int = 680) -> webdriver.Chrome:
         options.add_argument(option)
     options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
     browser = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+    # Without a GPU, a busy machine draws a page of the live view only every few seconds.
+    browser.set_script_timeout(120)
     metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     return browser

@@ -33,18 +33,10 @@ def cost(model: str, seconds: float) -> None:
     for has_view in False, True, True, False:
         with running(camera="none", model=model, view=has_view, view_port=0) as probe:
             camera = TimedCamera(probe, clip)
-
-            def play(length_s: float, camera: TimedCamera = camera) -> list[float]:
-                delays_s = []
-                for _ in range(round(length_s / clip.period_s)):
-                    probe.wait(camera.sent_s + clip.period_s - time.perf_counter())
-                    delays_s.append(camera.send(time.time_ns(), clip.images[next(clip.order)], clip.period_s))
-                return [1e3 * delay_s for delay_s in delays_s if delay_s]
-
             with listening(view_address(probe)) if has_view else nullcontext():
-                play(SETTLING_S)
+                camera.play(round(SETTLING_S / clip.period_s))
                 before_s = probe.cpu_s("view_node") if has_view else 0.0
-                delays_ms[has_view] += play(seconds)
+                delays_ms[has_view] += [1e3 * each for each in camera.play(round(seconds / clip.period_s)) if each]
                 if has_view:
                     shares.append((probe.cpu_s("view_node") - before_s) / seconds)
                     memory_mb = probe.memory_mb("view_node", "VmHWM")

@@ -151,8 +151,9 @@ class ViewNode(Monitor):
             self._state = SILENT
         self._follow_source()
         if self._server.get_clients():
-            self._scene.show_trails(self._trail.segments_m(), self._truth.dots_beside(self._trail))
-            self._panel.show(self._figures())
+            dots_m, fitted_errors = self._truth.beside(self._trail)
+            self._scene.show_trails(self._trail.segments_m(), dots_m)
+            self._panel.show(self._figures(fitted_errors))
 
     def _follow_source(self) -> None:
         if data := self._newest.pop(topics.CAMERA_INFO, None):
@@ -164,7 +165,9 @@ class ViewNode(Monitor):
             self._wall.source = Source(None if model == "none" else model, grows, camera, self._lap)
             self._scene.show_field(2 * math.atan(camera.height / 2 / camera.fy), camera.width / camera.height)
 
-    def _figures(self) -> Figures:
+    def _figures(self, fitted_errors: np.ndarray) -> Figures:
+        """mocap_node scores no pose of a map that is not tied to the lab."""
+
         def number(key: str) -> float | None:
             value = self.value("pose_node", key)
             return None if value == "unknown" or self._state == SILENT else float(value)
@@ -178,7 +181,7 @@ class ViewNode(Monitor):
             is_unscaled=is_unscaled(self._trail.frame_id),
             rate_hz=number("pose_rate_hz"),
             processing_ms=number("processing_ms"),
-            errors=errors,
+            errors=fitted_errors if len(fitted_errors) else errors,
             bounds=bounds,
             seen_share=self._wall.seen_share,
             landmarks=self._wall.map and len(self._wall.map.surfels.points_m),

@@ -11,8 +11,8 @@ from capsule_pose_ros.wall.coverage import Coverage
 from capsule_pose_ros.wall.surface import mesh_surfels
 from capsule_pose_ros.wall.surfels import Surfels
 
-# About 1.4 mm in a stomach: half the triangles of an exported wall, which a browser without a GPU still draws.
-STEP_SHARE = 1 / 22
+# About 2 mm and 30,000 triangles for a stomach, which a browser without a GPU still draws.
+STEP_SHARE = 1 / 16
 MAX_DOTS = 8000
 # Poses wait while the wall is meshed: a minute of the fastest camera.
 MAX_WAITING_POSES = 3000

@@ -10,7 +10,7 @@ import viser
 from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF
-from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.ros.view import palette
 from capsule_pose_ros.wall.surface import Surface
 
@@ -27,6 +27,8 @@ FIELD_OF_VIEW_RAD, TILT_RAD = np.radians(30.0), np.radians(25.0)
 WALL_OVERLAP_S = 0.7
 # The server remembers every name that it has sent, so they are used in turn.
 WALL_NAMES = 8
+AMBIENT, SUN = 0.2, 0.55
+UNLIT = "KHR_materials_unlit"
 NO_POINTS = np.zeros((0, 3), np.float32)
 NO_SHADOWS: dict[str, Any] = {"cast_shadow": False, "receive_shadow": False}
 
@@ -39,8 +41,8 @@ class Scene:
         scene.set_background_image(np.full((2, 2, 3), palette.BACKGROUND, np.uint8), "png")
         scene.configure_environment_map(None)
         scene.configure_default_lights(False, cast_shadow=False)
-        scene.add_light_ambient("/ambient", intensity=0.75)
-        self._sun = scene.add_light_directional("/sun", intensity=1.1)
+        scene.add_light_ambient("/ambient", intensity=np.pi * AMBIENT)
+        self._suns = [scene.add_light_directional(f"/sun_{side}", intensity=np.pi * SUN) for side in range(2)]
         self._depth_m, self._framed = USUAL_DEPTH_M, (np.zeros(3), 0.0)
         self._walls: list[tuple[float, viser.GlbHandle]] = []
         self._numbers = itertools.cycle(range(WALL_NAMES))
@@ -57,7 +59,6 @@ class Scene:
         )
         self._frustum = scene.add_camera_frustum("/camera/field", 1.0, 1.0, color=palette.TEXT, **line, **NO_SHADOWS)
         self._frustum.thickness = 1.2
-        self._lamp = scene.add_light_spot("/camera/lamp", intensity=1.5, decay=0.0, penumbra=0.35, direction=(0, 0, 1))
         self._region = scene.add_icosphere(
             "/region", color=palette.BOUND, subdivisions=2, opacity=0.65, visible=False, **NO_SHADOWS
         )
@@ -72,16 +73,9 @@ class Scene:
         self._landmarks.point_size, self._truth.point_size = LANDMARK_DOT * self._depth_m, TRUTH_DOT * self._depth_m
         self._body.scale, self._frustum.scale = self._depth_m, FRUSTUM_LENGTH * self._depth_m
         if surface is not None and len(surface):
-            # glTF's vertex colours are linear.
-            colours = np.rint(255 * (surface.colours_rgb / 255) ** 2.2).astype(np.uint8)
-            mesh = trimesh.Trimesh(surface.vertices_m, surface.faces, process=False)
-            mesh.visual = trimesh.visual.TextureVisuals(
-                material=trimesh.visual.material.PBRMaterial(metallicFactor=0.0, roughnessFactor=0.55)
-            )
-            mesh.visual.vertex_attributes["color"] = trimesh.visual.color.to_rgba(colours)
-            name, data = f"/wall_{next(self._numbers)}", mesh.export(file_type="glb", include_normals=False)
-            self._walls.append((np.inf, self._server.scene.add_glb(name, data, **NO_SHADOWS)))
             self._frame(surface.vertices_m)
+            name, data = f"/wall_{next(self._numbers)}", _lit_wall(surface, self._suns[0].position)
+            self._walls.append((np.inf, self._server.scene.add_glb(name, data, **NO_SHADOWS)))
         elif len(landmarks_m):
             self._frame(landmarks_m)
 
@@ -108,7 +102,7 @@ class Scene:
             self._walls.pop(0)[1].remove()
 
     def show_field(self, vertical_rad: float, aspect: float) -> None:
-        self._frustum.fov, self._frustum.aspect, self._lamp.angle = vertical_rad, aspect, 0.6 * vertical_rad
+        self._frustum.fov, self._frustum.aspect = vertical_rad, aspect
 
     def show_capsule(self, world_T_camera: Pose | None, covariance: np.ndarray | None) -> None:
         """`covariance` (3, 3) is the position's. Without one the pose is an old one, and the capsule turns red."""
@@ -142,10 +136,25 @@ class Scene:
         thin, up = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in axes.T[:2])
         distance_m = 1.15 * radius_m / np.tan(FIELD_OF_VIEW_RAD / 2)
         eye_m = centre_m + distance_m * (np.cos(TILT_RAD) * thin - np.sin(TILT_RAD) * up)
-        self._server.initial_camera.up, self._sun.position = thin, thin + 0.6 * up + 0.5 * np.cross(thin, up)
+        sun = thin + 0.6 * up + 0.5 * np.cross(thin, up)
+        self._server.initial_camera.up, self._suns[0].position, self._suns[1].position = thin, sun, -sun
         clients = [client.camera for client in self._server.get_clients().values()]
         for camera in clients:
             camera.up_direction = thin
         for each in (self._server.initial_camera, *clients):
             each.fov, each.near, each.far = FIELD_OF_VIEW_RAD, radius_m / 30, 100 * radius_m
             each.position, each.look_at = eye_m, centre_m
+
+
+def _lit_wall(surface: Surface, sun: np.ndarray) -> bytes:
+    """glTF with the light painted on, from both sides. A browser without a GPU draws that twice as fast."""
+
+    def unlit(tree: dict[str, Any]) -> None:
+        tree["extensionsUsed"], tree["materials"] = [UNLIT], [{"extensions": {UNLIT: {}}}]
+        tree["meshes"][0]["primitives"][0]["material"] = 0
+
+    light = AMBIENT + SUN * np.abs(surface.normals @ unit(sun))
+    # glTF's colours are linear.
+    colours = np.rint(255 * (light[:, None] * (surface.colours_rgb / 255) ** 2.2).clip(max=1)).astype(np.uint8)
+    mesh = trimesh.Trimesh(surface.vertices_m, surface.faces, vertex_colors=colours, process=False)
+    return trimesh.exchange.gltf.export_glb(mesh.scene(), tree_postprocessor=unlit)

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.evaluation.similarity import apply_similarity, fit_similarity, spans_a_plane
+from capsule_pose_ros.evaluation.similarity import fit_similarity, spans_a_plane
 
 TRAIL_NS = 30 * 10**9
 STEP_NS = 100_000_000
@@ -44,14 +44,20 @@ class Trail:
         steps_ns, segments_m = np.diff(path.stamps_ns), np.stack([path.positions_m[:-1], path.positions_m[1:]], axis=1)
         return segments_m[steps_ns < GAP_STEPS * np.median(steps_ns)] if len(steps_ns) else segments_m
 
-    def dots_beside(self, estimate: "Trail") -> np.ndarray:
-        """(n, 3), to be drawn as dots. It is fitted into another frame by Sim(3), once the paths determine that."""
-        own, other = self.trajectory(), estimate.trajectory()
-        dots = own.stamps_ns // STEP_NS % DOT_STEPS == 0
+    def beside(self, estimate: "Trail") -> tuple[np.ndarray, np.ndarray]:
+        """Dots (n, 3) in the estimate's frame. Into another frame they are fitted by Sim(3), once that is determined.
+
+        The fit also gives errors (m, 3): the age in seconds, this trail's metres, and NaN for the rotation.
+        """
+        own, other, nothing = self.trajectory(), estimate.trajectory(), np.zeros((0, 3))
+        dots_m = own.positions_m[own.stamps_ns // STEP_NS % DOT_STEPS == 0]
         if self.frame_id == estimate.frame_id or not estimate.frame_id:
-            return own.positions_m[dots]
-        _, own_rows, other_rows = np.intersect1d(own.stamps_ns, other.stamps_ns, return_indices=True)
-        pairs = own.select(own_rows), other.select(other_rows)
-        if not all(spans_a_plane(each.positions_m) for each in pairs):
-            return own.positions_m[:0]
-        return apply_similarity(own, *fit_similarity(*pairs)).positions_m[dots]
+            return dots_m, nothing
+        stamps_ns, own_rows, other_rows = np.intersect1d(own.stamps_ns, other.stamps_ns, return_indices=True)
+        ages_s = (own.stamps_ns[-1:] - stamps_ns) * 1e-9
+        own, other = own.select(own_rows), other.select(other_rows)
+        if not (spans_a_plane(own.positions_m) and spans_a_plane(other.positions_m)):
+            return nothing, nothing
+        own_T_other, scale = fit_similarity(other, own)
+        errors_m = np.linalg.norm(own_T_other.apply(scale * other.positions_m) - own.positions_m, axis=1)
+        return own_T_other.inverse().apply(dots_m) / scale, np.column_stack([ages_s, errors_m, np.nan * errors_m])

@@ -107,9 +107,14 @@ def test_trails_break_at_a_loss_and_meet_across_frames():
         if not 10 <= step < 20:
             estimate.add(step * STEP_NS, "unscaled_map", position_m)
     assert len(estimate.segments_m()) == 9 + 19
-    assert truth.dots_beside(estimate) == pytest.approx(path_m[::DOT_STEPS])
+    dots_m, errors = truth.beside(estimate)
+    assert dots_m == pytest.approx(path_m[::DOT_STEPS])
+    assert errors[[0, -1], 0] == pytest.approx([3.9, 0]) and errors[:, 1].max() < 1e-9
+    truth.add(40 * STEP_NS, "phantom", 7 * TURNED.apply(path_m[0]) + [1, 1, 1.001])
+    estimate.add(40 * STEP_NS, "unscaled_map", path_m[0])
+    assert truth.beside(estimate)[1][-1, 1] == pytest.approx(0.001, rel=0.25)
     estimate.add(0, "unscaled_map", path_m[0])
-    assert len(estimate.segments_m()) == len(truth.dots_beside(estimate)) == 0
+    assert len(estimate.segments_m()) == len(truth.beside(estimate)[0]) == 0
 
 
 def test_the_panel_keeps_text_as_text_and_claims_no_millimetres_without_scale(server):

@@ -8,7 +8,7 @@ from browser import is_frame_shown, requested_addresses, wall_share
 
 
 def test_the_page_shows_the_running_graph_and_needs_no_internet(lab, run_folder, browser):
-    from std_msgs.msg import String
+    from std_msgs.msg import Float64, String
 
     from capsule_pose_ros.ros.node import LATCHED
 
@@ -21,6 +21,8 @@ def test_the_page_shows_the_running_graph_and_needs_no_internet(lab, run_folder,
     assert address.startswith("http://127.0.0.1:")
     # The frame is drawn on only while a page is open.
     assert not lab.node.count_subscribers(f"{lab.namespace}/capsule/image")
+    # A browser without a GPU takes whole cores while a page is open, so it waits for the graph.
+    lab.wait_for_more(lab.listen(Float64, "mocap/position_error"), 10)
     browser.get(address)
 
     lab.wait(lambda: text("state") == "Tracking" and is_frame_shown(browser))
@@ -28,8 +30,9 @@ def test_the_page_shows_the_running_graph_and_needs_no_internet(lab, run_folder,
     # A second of video shows a small part of the stomach.
     assert int(lab.wait(lambda: re.match(r"([1-9]\d*)%", text("coverage")))[1]) < 50
     lab.wait(lambda: wall_share(browser) > 0.005)
+    browser.get("about:blank")
 
-    assert all(url.startswith((address, "blob:", "data:")) for url in requested_addresses(browser))
+    assert all(url.startswith((address, "blob:", "data:", "about:")) for url in requested_addresses(browser))
     assert not [entry for entry in browser.get_log("browser") if "ERR_NAME_NOT_RESOLVED" in entry["message"]]
     published = dict(lab.node.get_publisher_names_and_types_by_node("view_node", lab.namespace))
     assert set(published) <= {f"{lab.namespace}/view/address", "/rosout", "/parameter_events"}
