@@ -134,7 +134,7 @@ class Scene:
             return
         self._framed = centre_m, radius_m
         thin, up = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in axes.T[:2])
-        distance_m = 1.15 * radius_m / np.tan(FIELD_OF_VIEW_RAD / 2)
+        distance_m = 1.08 * radius_m / np.tan(FIELD_OF_VIEW_RAD / 2)
         eye_m = centre_m + distance_m * (np.cos(TILT_RAD) * thin - np.sin(TILT_RAD) * up)
         sun = thin + 0.6 * up + 0.5 * np.cross(thin, up)
         self._server.initial_camera.up, self._suns[0].position, self._suns[1].position = thin, sun, -sun
