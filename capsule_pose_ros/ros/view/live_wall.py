@@ -8,7 +8,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.world_frame import piece_number
 from capsule_pose_ros.ros.view.scene import NO_POINTS, Scene
 from capsule_pose_ros.wall.coverage import Coverage
-from capsule_pose_ros.wall.surface import mesh_surfels
+from capsule_pose_ros.wall.surface import Surface, mesh_surfels
 from capsule_pose_ros.wall.surfels import Surfels
 
 # About 2 mm and 30,000 triangles for a stomach, which a browser without a GPU still draws.
@@ -42,7 +42,8 @@ class LiveWall:
         self.poses: deque[tuple[str, Pose]] = deque(maxlen=MAX_WAITING_POSES)
         self.seen_share: float | None = None
         self._scene = scene
-        self._shown: tuple[LiveMap | None, Source | None] = None, None
+        self._meshed: tuple[LiveMap | None, bool] = None, False
+        self._surface: Surface | None = None
         self._coverage: Coverage | None = None
         self._covered: tuple[str, Source] | None = None
 
@@ -50,29 +51,30 @@ class LiveWall:
         live, source = self.map, self.source
         if live is None or source is None:
             return
-        if is_new := live is not self._shown[0] or source != self._shown[1]:
-            self._shown = live, source
-            self._mesh(live, source)
+        if is_new := live is not self._meshed[0] or source.grows != self._meshed[1]:
+            self._meshed, points_m = (live, source.grows), live.surfels.points_m
+            self._surface = mesh_surfels(live.surfels, live.depth_m, STEP_SHARE) if len(points_m) else None
+            dots_m = points_m[:: len(points_m) // MAX_DOTS + 1] if source.grows else NO_POINTS
+            self._scene.show_wall(self._surface, dots_m)
         self._scene.tidy()
-        if self._coverage is None or self._covered != (live.frame_id, source):
+        # A map that the run has made is all seen. The model's coverage waits for such a piece to be joined to it.
+        if not self._surface or source.model is None or piece_number(live.frame_id):
             self.seen_share = None
             return
+        coverage = self._coverage_of(self._surface, live.frame_id, source)
         while self.poses:
             frame_id, world_T_camera = self.poses.popleft()
             if frame_id == live.frame_id:
-                self._coverage.add(world_T_camera)
-        if is_new or self._coverage.share != self.seen_share:
-            self._scene.show_coverage(self._coverage.seen)
-            self.seen_share = self._coverage.share
+                coverage.add(world_T_camera)
+        if is_new or coverage.share != self.seen_share:
+            self._scene.show_coverage(coverage.seen)
+            self.seen_share = coverage.share
 
-    def _mesh(self, live: LiveMap, source: Source) -> None:
-        points_m = live.surfels.points_m
-        surface = mesh_surfels(live.surfels, live.depth_m, STEP_SHARE) if len(points_m) else None
-        self._scene.show_wall(surface, points_m[:: len(points_m) // MAX_DOTS + 1] if source.grows else NO_POINTS)
-        # A map that the run has made is all seen. The model's coverage waits for such a piece to be joined to it.
-        if surface is None or not len(surface) or source.model is None or piece_number(live.frame_id):
-            return
-        if self._coverage and self._covered == (live.frame_id, source):
+    def _coverage_of(self, surface: Surface, frame_id: str, source: Source) -> Coverage:
+        is_other = self._covered != (frame_id, source)
+        # A map that changes without growing is another model's, whose name the diagnostics bring a moment later.
+        if not self._coverage or is_other or (self._coverage.surface is not surface and not source.grows):
+            self._coverage, self._covered = Coverage(surface, source.camera), (frame_id, source)
+        elif self._coverage.surface is not surface:
             self._coverage.use(surface)
-        else:
-            self._coverage, self._covered = Coverage(surface, source.camera), (live.frame_id, source)
+        return self._coverage
