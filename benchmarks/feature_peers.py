@@ -91,9 +91,11 @@ def build_maps(runs: Sequence[Run], kinds: Sequence[Features]) -> list[FeatureMa
     return [describe(corners, pyramids, kind, shared_s) for kind in kinds]
 
 
-def describe(corners: Reconstruction, pyramids: np.ndarray, kind: Features, shared_s: float) -> FeatureMap:
+def describe(
+    corners: Reconstruction, pyramids: np.ndarray, kind: Features, shared_s: float, chosen: Sequence[int] | None = None
+) -> FeatureMap:
     start_s, view, poses, rows = time.monotonic(), corners.view, corners.keyframes.poses, []
-    for keyframe in range(0, len(poses), max(round(len(poses) / KEYFRAMES), 1)):
+    for keyframe in chosen or range(0, len(poses), max(round(len(poses) / KEYFRAMES), 1)):
         world_T_camera, anchors_m = poses.pose(keyframe), corners.points_in(keyframe)
         if len(anchors_m) < DEPTH.min_anchors:
             continue

@@ -26,8 +26,8 @@ class EntrySettings(NamedTuple):
     max_anchor_offset: float = 0.7
     max_depth_change: float = 0.2
     # Two entries are merged if they are this alike and this close.
-    twin_likeness: float = 0.75
-    twin_offset: float = 0.25
+    twin_likeness: float = 0.62
+    twin_offset: float = 0.3
     # A merged descriptor is the running mean of so many.
     averaged: int = 8
     # Where there are too many entries, those within a cube of this side compete.

@@ -18,26 +18,28 @@ from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.runtime.progress import parallel_map
 from capsule_pose_ros.tracking.place_entries import Entries, by_word, merged, new_entries, thinned
 from capsule_pose_ros.tracking.place_matching import Place, find_places
-from capsule_pose_ros.vision.features import describe, find_blobs, shipped_network
+from capsule_pose_ros.vision.features import Look, describe, find_blobs, shipped_network
 
 
 class Attempt(NamedTuple):
-    """The `scales` and `cell_px` of `find_blobs`, and under how many words each feature is sought."""
+    """The blobs to describe, and under how many words each feature is sought."""
 
-    scales: tuple[float, ...]
-    cell_px: int
+    looks: tuple[Look, ...]
     probes: int
 
 
 @dataclass(frozen=True)
 class PlaceSettings:
     # A keyframe gives more features than a query, so that the query's are among them.
-    scales: tuple[float, ...] = (1.0, 1.41, 2.0, 2.83, 4.0)
-    cell_px: int = 10
-    # Most frames need only the first attempt, which is the quickest.
-    attempts: tuple[Attempt, ...] = (Attempt((2.0,), 14, 4), Attempt((1.41, 2.83), 14, 8), Attempt((1.0, 4.0), 18, 12))
+    looks: tuple[Look, ...] = (Look(1.0, 70), Look(1.41, 130), Look(2.0, 100), Look(2.83, 40))
+    # Most frames need only the first attempt, which is the quickest. The last one suits a wall that is far off.
+    attempts: tuple[Attempt, ...] = (
+        Attempt((Look(2.0, 36),), 3),
+        Attempt((Look(2.0, 90), Look(2.83, 20)), 8),
+        Attempt((Look(1.41, 110),), 8),
+    )
     # Bounds the index's size and the time of a search. A full index is thinned to this share, so that it seldom is.
-    max_entries: int = 120_000
+    max_entries: int = 130_000
     thinned_share: float = 0.85
     # The entries of so many keyframes are merged into the index at once.
     batch_keyframes: int = 200
@@ -104,8 +106,8 @@ class Places:
         self, view: CameraModel, pyramid: np.ndarray, landmarks: Map, attempt: int = 0, wanted: np.ndarray | None = None
     ) -> list[Place]:
         """The same, with all its steps even if there is nothing to find."""
-        scales, cell_px, probes = PLACES.attempts[attempt]
-        features = describe(self.network_onnx, find_blobs(view, pyramid, scales, cell_px))
+        looks, probes = PLACES.attempts[attempt]
+        features = describe(self.network_onnx, find_blobs(view, pyramid, looks))
         return find_places(features, self.entries, self._starts, landmarks, probes, wanted)
 
     @cached_property
@@ -115,7 +117,7 @@ class Places:
     def _entries_of(
         self, view: CameraModel, pyramid: np.ndarray, world_T_camera: Pose, landmarks: Map, rows: np.ndarray
     ) -> Entries:
-        features = describe(self.network_onnx, find_blobs(view, pyramid, PLACES.scales, PLACES.cell_px))
+        features = describe(self.network_onnx, find_blobs(view, pyramid, PLACES.looks))
         return new_entries(features, world_T_camera, landmarks, rows)
 
     def _with(self, landmarks: Map, *new: Entries) -> Places:

@@ -12,9 +12,9 @@ from capsule_pose_ros.formats.model_parts import DESCRIPTOR_LENGTH, DESCRIPTOR_S
 # The harmonics that are kept of each ring. Higher ones would be noise on the inner rings, and aliased on the outer.
 HARMONICS = (3, 5, 7, 8, 9, 9, 9, 8)
 # The direction is one of so many. It is read from some filters, each tried at fewer turns.
-DIRECTIONS, FILTERS, FILTER_TURNS = 48, 16, 12
-WIDTHS = (256, 128)
-WORDS = 512
+DIRECTIONS, FILTERS, FILTER_TURNS = 48, 8, 12
+WIDTHS = (160,)
+WORDS = 1024
 
 
 class FeatureNetwork(nn.Module):

@@ -1,6 +1,6 @@
 """Trains the feature network that ships with the package. No `train` command needs this.
 
-python -m capsule_pose_ros.training.feature_training capsule_pose_ros/vision/features.onnx
+python -m capsule_pose_ros.training.feature_training features.onnx
 """
 
 import sys
@@ -22,13 +22,13 @@ from capsule_pose_ros.training.feature_network import DIRECTIONS, WORDS, Exporte
 
 @dataclass(frozen=True)
 class Recipe:
-    stomachs: int = 48
+    stomachs: int = 36
     steps: int = 6000
     # Each pair has all others of its batch to be told from.
     batch: int = 1024
-    rate: float = 8e-3
+    rate: float = 0.02
     weight_decay: float = 0.02
-    temperature: float = 0.07
+    temperature: float = 0.05
     # Two directions agree to within about this.
     direction_sigma_rad: float = 0.2
     # The vocabulary is clustered from so many descriptors.
@@ -57,11 +57,10 @@ def train_features(pairs: Pairs, recipe: Recipe) -> FeatureNetwork:
 
 
 def _batch(pairs: Pairs, size: int, random: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-    """A mirror image or a negative of a pair is another pair."""
+    """A mirror image of a pair is another pair."""
     rows = random.integers(len(pairs.rings), size=size)
     rings, turns_rad = pairs.rings[rows].astype(np.float32), pairs.turns_rad[rows]
     rings[::2], turns_rad[::2] = rings[::2, :, :, ::-1], -turns_rad[::2]
-    rings[: size // 4] *= -1
     return torch.from_numpy(rings), torch.from_numpy(turns_rad)
 
 

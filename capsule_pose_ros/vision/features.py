@@ -35,11 +35,22 @@ class BlobSettings(NamedTuple):
     sharp_rings: int = 4
     # Nearer to the border, too much of a blob's rings is missing.
     border_px: int = 4
+    # Specks, bubbles and glints are bright, and vessels dark. So a bright blob counts as this share of its strength.
+    bright_weight: float = 0.05
+    # Each cell of a grid gives one blob at most, which spreads them. The faintest cells give none.
+    cells_per_blob: float = 4.0
     # A fainter peak is rounding noise.
     min_response: float = 0.02
 
 
 BLOBS = BlobSettings()
+
+
+class Look(NamedTuple):
+    """Up to `count` of the strongest blobs are sought in the view, shrunk by `scale`."""
+
+    scale: float
+    count: int  # type: ignore[assignment]
 
 
 class Blobs(NamedTuple):
@@ -75,24 +86,24 @@ def describe(network_onnx: bytes, blobs: Blobs) -> Features:
     return Features(blobs.rays, blobs.axes, *open_network(network_onnx, 1).run(None, {"image": blobs.rings}))
 
 
-def find_blobs(view: CameraModel, pyramid: np.ndarray, scales: Sequence[float], cell_px: int) -> Blobs:
-    """The strongest blob in each cell of the view, shrunk by each of `scales`."""
+def find_blobs(view: CameraModel, pyramid: np.ndarray, looks: Sequence[Look]) -> Blobs:
     found = []
-    for scale in scales:
+    for scale, count in looks:
         level = min(int(scale).bit_length() - 1, LEVELS - 1)
-        image, rest = cv2.LUT(pyramid_level(pyramid, level).view(np.uint8), PYRAMID_VALUES), scale / 2**level
-        if rest != 1:
+        image = cv2.LUT(pyramid_level(pyramid, level).view(np.uint8), PYRAMID_VALUES)
+        if scale != 2**level:
             size = int(view.width / scale), int(view.height / scale)
-            image = cv2.warpAffine(image, np.eye(2, 3) / rest, size)
+            image = cv2.warpAffine(image, np.eye(2, 3) * 2**level / scale, size)
         blurred = cv2.GaussianBlur(image, (9, 9), BLOBS.blur_px)
-        lens = view.fx / scale, view.cx / scale, view.cy / scale
-        found.append(_sample_rings(image, blurred, _peaks(blurred, cell_px), *lens))
+        peaks = _peaks(blurred, max(int((image.size / (BLOBS.cells_per_blob * count)) ** 0.5), 3))
+        strongest = peaks[np.argsort(-peaks[:, 2])[:count]]
+        found.append(_sample_rings(image, blurred, strongest, view.fx / scale, view.cx / scale, view.cy / scale))
     return Blobs(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
 
 
 @kernel
 def _peaks(image: np.ndarray, cell_px: int) -> np.ndarray:
-    """Pixels (n, 2)."""
+    """The pixel and the strength (n, 3) of the strongest peak in each cell."""
     (height, width), rim = image.shape, BLOBS.border_px
     response = np.zeros((height, width), np.float32)
     for y in range(1, height - 1):
@@ -100,8 +111,9 @@ def _peaks(image: np.ndarray, cell_px: int) -> np.ndarray:
         for x in range(width - 2):
             twice = row[x + 1] + row[x + 1]
             skew = np.float32(0.25) * (above[x] - above[x + 2] - below[x] + below[x + 2])
-            out[x] = (row[x] + row[x + 2] - twice) * (above[x + 1] + below[x + 1] - twice) - skew * skew
-    pixels, count = np.empty(((height // cell_px + 1) * (width // cell_px + 1), 2)), 0
+            across, down = row[x] + row[x + 2] - twice, above[x + 1] + below[x + 1] - twice
+            out[x] = (across * down - skew * skew) * (np.float32(1) if across > 0 else np.float32(BLOBS.bright_weight))
+    pixels, count = np.empty(((height // cell_px + 1) * (width // cell_px + 1), 3)), 0
     peaks = np.zeros((height, width), np.float32)
     for y in range(rim, height - rim):
         above, row, below, out = response[y - 1], response[y], response[y + 1], peaks[y, 1:]
@@ -126,7 +138,7 @@ def _peaks(image: np.ndarray, cell_px: int) -> np.ndarray:
                 )
                 pixels[count, 0] = u + (east - west) / (4 * best - 2 * (east + west))
                 pixels[count, 1] = v + (south - north) / (4 * best - 2 * (south + north))
-                count += 1
+                pixels[count, 2], count = best, count + 1
     return pixels[:count]
 
 
