@@ -18,7 +18,7 @@ from peer_runs import COLMAP_FEATURES, colmap_map
 from runs import simulate_runs
 
 from capsule_pose_ros.cli.failures import exit_status
-from capsule_pose_ros.cli.train import DEFAULT_MINUTES
+from capsule_pose_ros.cli.train import POSENET_MINUTES
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.evaluation.prediction import Localizes, predict
 from capsule_pose_ros.evaluation.score import score
@@ -58,7 +58,9 @@ def prepare_models(arguments: argparse.Namespace, runs: list[Run]) -> list[Path]
         from capsule_pose_ros.posenet.training.train import export_model, train_network
         from capsule_pose_ros.training.checks import checked_frames
 
-        trained = train_network(checked_frames(runs), arguments.minutes, out / "posenet.checkpoint", Recipe())
+        trained = train_network(
+            checked_frames(runs), arguments.minutes or POSENET_MINUTES, out / "posenet.checkpoint", Recipe()
+        )
         for folder, int8 in zip(posenets, (False, True), strict=True):
             write_model(folder, export_model(trained, int8), overwrite=True)
         (out / "posenet.checkpoint").unlink()
@@ -144,7 +146,7 @@ def main() -> None:
     add("--model", help="a map model of this scene, in place of training one")
     add("--posenet", nargs="+", metavar="MODEL", help="posenet models of this scene, in place of training one")
     add("--no-posenet", action="store_true", help="leave the paper's network out")
-    add("--minutes", type=float, default=DEFAULT_MINUTES, help="for each model that is trained (default: %(default)g)")
+    add("--minutes", type=float, help="for each model that is trained (default: that of `train`)")
     add("--colmap", type=Path, metavar="PYTHON", help="a Python that has pycolmap, for a map triangulated by it")
     add("--keyframes", type=int, default=KEYFRAMES, metavar="N", help="of COLMAP's map (default: %(default)s)")
     arguments = parser.parse_args()

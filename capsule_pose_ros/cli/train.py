@@ -19,6 +19,7 @@ MAP_BYTES, KEYFRAME_BYTES, POSENET_BYTES = 30_000_000, 60_000, 500_000_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="runs of one scene, in one world frame")
     parser.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the model folder to create")
+    parser.add_argument("--from", dest="base", metavar="MODEL", help="add the runs to this model, which stays as it is")
     parser.add_argument("--method", choices=("map", "posenet"), default="map", help="default: %(default)s")
     parser.add_argument(
         "--minutes",
@@ -35,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.formats.atomic import check_output
-    from capsule_pose_ros.formats.model import write_model
+    from capsule_pose_ros.formats.model import read_model, write_model
+    from capsule_pose_ros.formats.model_parts import MapModel
     from capsule_pose_ros.formats.run import read_run
     from capsule_pose_ros.training.checkpoint import Checkpoint
     from capsule_pose_ros.training.map_building import frame_limit
@@ -44,9 +46,15 @@ def run(arguments: argparse.Namespace) -> None:
     out, minutes, stage = arguments.out, arguments.minutes, arguments.stage
     if stage and arguments.method != "map":
         raise InputError("Only a `map` model is trained in stages. Leave out --stage.")
-    runs, kept = [read_run(folder) for folder in arguments.runs], Path(f"{out.resolve()}.checkpoint")
+    base = read_model(arguments.base) if arguments.base else None
+    if base is not None and not (isinstance(base, MapModel) and arguments.method == "map"):
+        raise InputError(
+            f"{base.folder}: only a `map` model can be added to, and only by that method. Leave out --from."
+        )
+    runs = [read_run(folder, guess_lens=arguments.method == "map") for folder in arguments.runs]
+    kept = Path(f"{out.resolve()}.checkpoint")
     map_bytes = MAP_BYTES + KEYFRAME_BYTES * min(sum(map(len, runs)), frame_limit(minutes))
-    inputs = [path for run in runs for path in run.files]
+    inputs = [path for run in runs for path in run.files] + ([base.folder] if base else [])
     check_output(out, inputs=inputs)
     check_output(kept, True, inputs=inputs, size_bytes=map_bytes if arguments.method == "map" else POSENET_BYTES)
 
@@ -55,9 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
         write_model(out, model := train_posenet(runs, minutes or POSENET_MINUTES, kept))
         kept.unlink(missing_ok=True)
     elif not stage:
-        write_model(out, model := train_map(runs, minutes, checkpoint := Checkpoint(kept, runs)))
+        write_model(out, model := train_map(runs, minutes, checkpoint := Checkpoint(kept, runs, base), base))
         checkpoint.remove()
-    elif model := run_stage(stage, runs, minutes, Checkpoint(kept, runs)):
+    elif model := run_stage(stage, runs, minutes, Checkpoint(kept, runs, base), base):
         write_model(out, model)
     else:
         print(f"The {stage} stage is done, and kept in {kept}.")
@@ -66,6 +74,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _report(out: Path, model: "Model") -> None:
+    from capsule_pose_ros.formats.model import REFINED_CAMERA
+    from capsule_pose_ros.formats.model_parts import MapModel
     from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
 
     figures, tolerances = model.card.validation, model.card.tolerances
@@ -83,10 +93,16 @@ def _report(out: Path, model: "Model") -> None:
         print(f"The recovered trajectories are in {out / 'trajectories'}.")
     if is_unscaled(model.card.world_frame_id):
         print(f"{NOT_METRES}, and the world frame is `{model.card.world_frame_id}`.")
+    if model.card.camera in model.card.refined_cameras:
+        print(f"The lens that the images showed is in {out / REFINED_CAMERA}.")
+    if isinstance(model, MapModel):
+        from capsule_pose_ros.evaluation.model_report import write_model_report
+
+        print(*write_model_report(out, model), sep="\n")
     if not figures["localizes"]:
         raise InputError(
             f"{out} does not localize its held-back frames; model.json has the figures. "
-            "Record more passes over the scene, check the rig's calibration, or allow more --minutes."
+            "Record more passes over the scene, or check the calibrations of the camera and the rig."
         )
 
 

@@ -12,7 +12,7 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import Tolerances
 from capsule_pose_ros.formats.atomic import whole
-from capsule_pose_ros.formats.camera_yaml import checked_camera
+from capsule_pose_ros.formats.camera_yaml import checked_camera, format_camera
 from capsule_pose_ros.formats.model_parts import (
     MAX_INPUT_PX,
     MAX_WORDS,
@@ -44,6 +44,7 @@ METHODS: dict[str, tuple[Any, Any, Any]] = {
 MAX_MODEL_BYTES = 250_000_000
 # A network of regions names one point of the wall for each square of this many pixels.
 CELL_AREA_PX = 16 * 16
+REFINED_CAMERA = "camera.yaml"
 REMEDY = "Copy the model again, or train a new one."
 
 Model = MapModel | PosenetModel
@@ -135,6 +136,8 @@ def write_model(folder: Path, model: Model, overwrite: bool = False) -> None:
             if model.inherited_onnx:
                 (draft / "regions.onnx").write_bytes(model.inherited_onnx)
         checksums = {path.name: zlib.crc32(path.read_bytes()) for path in sorted(draft.iterdir())}
+        if refined := model.card.refined_cameras.get(model.card.camera):
+            (draft / REFINED_CAMERA).write_text(format_camera(refined))
         for name, trajectory in getattr(model, "trajectories", {}).items():
             (draft / "trajectories").mkdir(exist_ok=True)
             (draft / "trajectories" / f"{name}.txt").write_text(format_tum(trajectory))

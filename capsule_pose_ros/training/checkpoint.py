@@ -12,6 +12,7 @@ import numpy as np
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import together
+from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.schema import Array, checked, read_arrays, refusing, write_arrays
 from capsule_pose_ros.learning.frames import posed_frames
@@ -50,10 +51,10 @@ class _Recovered:
 
 
 class Checkpoint:
-    """For these runs alone: it refuses a folder that holds the work on others, or on these before a change."""
+    """For these runs and this `base` alone: it refuses the work on others, or on these before a change."""
 
-    def __init__(self, folder: Path, runs: Sequence[Run]) -> None:
-        self.folder, self._runs = folder, runs
+    def __init__(self, folder: Path, runs: Sequence[Run], base: MapModel | None = None) -> None:
+        self.folder, self._runs, self._base = folder, runs, base
         self._paths = [folder / name for name in ("frames.npz", "reconstruction.npz", "poses.npz")]
         self._frames_path, self._reconstruction_path, self._poses_path = self._paths
 
@@ -107,11 +108,13 @@ class Checkpoint:
     def _expect(self, is_ours: bool) -> None:
         if not is_ours:
             raise InputError(
-                f"{self.folder} is a checkpoint for other runs, or for another version or method. {REMEDY}"
+                f"{self.folder} is a checkpoint for other runs, or for another version, method or --from. {REMEDY}"
             )
 
     def _runs_digest(self) -> np.ndarray:
         parts = [package_version().encode()]
+        if self._base:
+            parts += [self._base.arrays.ids.tobytes(), self._base.arrays.points_m.tobytes()]
         for run in self._runs:
             parts += [f"{run.camera} {run.world_frame_id} {len(run)}".encode(), run.stamps_ns.tobytes()]
             if run.has_truth:

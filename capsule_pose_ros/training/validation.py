@@ -92,7 +92,11 @@ def _assembled(mapped: Mapped, base: MapModel | None) -> MapModel:
     card = replace(model.card, refined_cameras=model.card.refined_cameras | mapped.refined_cameras)
     coloured = _most_different(poses, pinned, depth_m, VALIDATION.coloured_keyframes)
     shots = ((frames.frame(row).image_bgr, frames.run(row).camera, poses.pose(row)) for row in coloured)
-    arrays = replace(model.arrays, **field._asdict(), colours_rgb=landmark_colours(landmarks.patches, shots))
+    colours_rgb = landmark_colours(landmarks.patches, shots)
+    if base and len(base.arrays.colours_rgb):
+        _, rows, old_rows = np.intersect1d(landmarks.ids, base.arrays.ids, return_indices=True)
+        colours_rgb[rows] = base.arrays.colours_rgb[old_rows]
+    arrays = replace(model.arrays, **field._asdict(), colours_rgb=colours_rgb)
     settings = MapSettings(depth_m, base.settings.variance_scale if base else MIN_VARIANCE_SCALE, *sigmas.tolist())
     return replace(model, card=card, settings=settings, arrays=arrays)
 

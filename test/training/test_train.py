@@ -165,3 +165,14 @@ def test_millimetres_are_named(relabelled, tmp_path, capsys):
     assert train(run, tmp_path / "model") == 1
     assert "in metres" in capsys.readouterr().err
     assert not list(tmp_path.glob("model*"))
+
+
+@pytest.mark.parametrize("options", [("--from", "phantom_posenet"), ("--from", "phantom", "--method", "posenet")])
+def test_only_a_map_model_is_added_to(recorded, tmp_path, options, capsys):
+    assert train(recorded, tmp_path / "model", *options) == 1
+    assert "Leave out --from" in capsys.readouterr().err
+
+
+def test_a_checkpoint_is_for_one_base_model(late, staged, resumable, capsys):
+    assert train(late, resumable, "--from", str(staged)) == 1
+    assert "checkpoint for other runs" in capsys.readouterr().err
