@@ -13,7 +13,6 @@ from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-# The example in training.md continues a training, which would take minutes here. Only its imports run.
 EXAMPLES = {
     code: page.name
     for page in [*PAGES, ROOT / "test/data/v1/examples.md"]
@@ -45,8 +44,6 @@ def write_own_files():
 def test_an_example_runs(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("builtins.input", print)
-    if EXAMPLES[code] == "training.md":
-        code = "\n".join(re.findall(r"^from .*", code, re.M))
     if "runs/unseen" in code:
         assert main(["simulate", "runs/unseen", "--frames", "10", "--seed", "900"]) == 0
     if "clip.avi" in code or "frame.png" in code:

@@ -12,13 +12,15 @@ from capsule_pose_ros.tracking.regions import RegionRecognizer, input_view
 from capsule_pose_ros.vision.view import working_view
 
 ATTEMPTS = range(len(PLACES.attempts))
+# A pose that so many features bear out is right, to about a pixel.
+CLOSE_FEATURES = 10
 
 
 class Recognizer:
-    """For the pyramids of frames in `view`."""
+    """For the pyramids of frames in `view`. `is_close` says whether the last frame's first pose needs no search."""
 
     def __init__(self, model: MapModel, view: CameraModel) -> None:
-        self._view, self._regions = view, None
+        self._view, self._regions, self.is_close = view, None, False
         if model.regions_onnx:
             trained_view = working_view(model.card.camera)
             check_regions(model, input_view(trained_view))
@@ -32,5 +34,8 @@ class Recognizer:
     def recognize(self, pyramid: np.ndarray, attempt: int = 0) -> list[Pose]:
         """Values of camera_T_world, the likeliest first. Each of the `ATTEMPTS` looks at the frame in another way."""
         places = self._places.recognize(self._view, pyramid, self._landmarks, attempt)
-        named = self._regions.recognize(pyramid, attempt * np.pi / 2) if self._regions else []
-        return [place.camera_T_world for place in places] + named
+        self.is_close = bool(places) and len(places[0].rows) >= CLOSE_FEATURES
+        poses = [place.camera_T_world for place in places]
+        if self._regions and not self.is_close:
+            poses += self._regions.recognize(pyramid, attempt * np.pi / 2)
+        return poses
