@@ -187,7 +187,8 @@ class Atlas:
             sides, scale = sides[::-1], 1 / scale
         (self._piece, there, kept_rows), (gone, here, gone_rows) = sides
         mapper, first = self._mapper, len(self._mapper.map.landmarks)
-        drift = mapper.map.drift.at(kept_rows) + drift_step(there.position_m, found.depth_m, *ATLAS.merging_doubts)
+        joint = np.diag(np.repeat([found.depth_m, 1.0], 3) * ATLAS.merging_sigma) ** 2
+        drift = mapper.map.drift.at(kept_rows) + drift_step(there.position_m, joint, ATLAS.merging_scale_sigma)
         similarity = Similarity(there @ Pose(here.rotation, scale * here.position_m).inverse(), scale)
         mapper.absorb(self._pieces.pop(gone), similarity, drift)
         mapper.weld(shot, there.inverse(), kept_rows, gone_rows + first)

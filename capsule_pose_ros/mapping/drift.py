@@ -48,12 +48,12 @@ class Drift(NamedTuple):
         return Drift(self.covariances[used], self.sizes[used], rows[1:])
 
 
-def drift_step(position_m: np.ndarray, depth_m: float, doubt: float, scale_sigma: float) -> np.ndarray:
-    """What a keyframe there adds. `doubt` is a multiple of the usual shift and turn."""
-    about_origin = np.eye(7)
+def drift_step(position_m: np.ndarray, covariance: np.ndarray, scale_sigma: float) -> np.ndarray:
+    """What a keyframe there adds, whose pose has that 6x6 covariance along the world's axes."""
+    about_origin, own = np.eye(7), np.zeros((7, 7))
     about_origin[:3, 3:] = -_by_turn_and_scale(position_m)
-    sigmas = np.repeat([doubt * DRIFT.shift_share * depth_m, doubt * DRIFT.turn_rad, scale_sigma], (3, 3, 1))
-    return about_origin * sigmas**2 @ about_origin.T
+    own[:6, :6], own[6, 6] = covariance, scale_sigma**2
+    return about_origin @ own @ about_origin.T
 
 
 def pose_covariance(drift: np.ndarray, position_m: np.ndarray) -> np.ndarray:

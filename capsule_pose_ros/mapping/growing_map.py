@@ -50,6 +50,8 @@ class GrowingMap:
         self.seen = self._room = Observations.gather([(NO_ROWS, NO_MATCHES)])
         self.records, self.drift = np.zeros(len(self.landmarks), RECORD), Drift.none(len(self.landmarks))
         self.records["solid"] = True
+        # That of the landmarks which are cut next.
+        self.seed_drift = np.zeros((7, 7))
         self._pyramids = np.zeros((0, 2 * view.height - (2 * view.height >> LEVELS), view.width), np.int8)
         self.stamps_ns, self._tracks, self._track_start = NO_ROWS, NO_ROWS, 0
 
@@ -120,10 +122,10 @@ class GrowingMap:
         self.stamps_ns, self._tracks = np.append(self.stamps_ns, stamp_ns), np.append(self._tracks, self._track_start)
         self.poses = self.poses.joined(Poses.of([camera_T_world.inverse()]))
 
-    def add_landmarks(self, seeds: Patches, records: np.ndarray, drift: np.ndarray) -> np.ndarray:
+    def add_landmarks(self, seeds: Patches, records: np.ndarray) -> np.ndarray:
         """Gives their rows."""
         self.landmarks, self.records = self.landmarks.extended(seeds), np.append(self.records, records)
-        self.drift = self.drift.extended(drift, len(records))
+        self.drift = self.drift.extended(self.seed_drift, len(records))
         return np.arange(len(self.records) - len(records), len(self.records))
 
     def add_observations(self, rows: np.ndarray, matches: np.ndarray, cameras: np.ndarray | int = 0) -> None:

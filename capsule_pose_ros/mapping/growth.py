@@ -13,7 +13,7 @@ from capsule_pose_ros.mapping.anchoring import Similarity, fit_to_priors
 from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.assumptions import Assumptions, velocity_changes
 from capsule_pose_ros.mapping.bundle import adjust
-from capsule_pose_ros.mapping.depth import DEPTH
+from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
 from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
 from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
@@ -89,10 +89,18 @@ def adjust_newest(grown: GrowingMap) -> None:
     kept = seen.select(rows[is_newest & fits])
     grown.seen = seen.select(slice(len(seen.keyframes) - np.count_nonzero(is_newest)))
     grown.add_observations(kept.landmarks, kept.matches, kept.cameras)
-    if len(solid := kept.landmarks[grown.records["solid"][kept.landmarks]]):
-        scale_sigma = np.hypot(DRIFT.scale_sigma, DRIFT.depth_share * np.median(grown.records["sigma"][solid]))
-        drift = _drift(grown, 0.0 if len(grown.cameras) > 1 and kept.cameras.any() else scale_sigma)
-        grown.drift = grown.drift.lowered(drift, solid)
+    # Few or poor matches leave the pose in doubt, and those that misfit have more error than they say.
+    again = is_newest & (records["host"][near.landmarks] != newest)
+    doubt = max(float(np.median(fit.chi2[again])) / DRIFT.usual_chi2, 1.0) if again.any() else 1.0
+    solid = kept.landmarks[grown.records["solid"][kept.landmarks]]
+    scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
+    own = grown.poses.pose(-1).rotate_covariance(fit.covariance) * (DRIFT.pose_factor * doubt) ** 2
+    inherited = grown.drift.at(kept.landmarks)
+    firm, guessed = (
+        inherited + drift_step(eyes_m[-1], own, 0.0 if kept.cameras.any() else sigma)
+        for sigma in (doubt * np.hypot(DRIFT.scale_sigma, scale_sigma), DRIFT.guessed_scale_sigma)
+    )
+    grown.drift, grown.seed_drift = grown.drift.lowered(firm, solid), guessed
 
 
 def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
@@ -126,6 +134,28 @@ def with_scale(similarity: Similarity, scale: float, poses: Poses) -> Similarity
     return Similarity(Pose(pose.rotation, pose.apply((similarity.scale - scale) * centre_m)), scale)
 
 
+def smooth(grown: GrowingMap) -> np.ndarray:
+    """Holds the newest keyframe's landmarks against their neighbours, and gives the surest of them in its camera.
+
+    One that stands far off the wall is a speck, or travels with the camera, and is given up. A depth that is still a
+    guess is guessed anew, so that the first guesses, which all err alike, do not pull on the scale.
+    """
+    pose, rows = grown.poses.pose(-1), np.unique(grown.seen.of_keyframe(len(grown) - 1).landmarks)
+    points_m = pose.inverse().apply(grown.patches.points_m[rows])
+    rows, points_m = rows[points_m[:, 2] > 0], points_m[points_m[:, 2] > 0]
+    if len(rows) < GROWTH.min_agreeing:
+        return points_m
+    rays, records, held = points_m / points_m[:, 2:], grown.records[rows], grown.held[rows]
+    wall_m = on_planes(local_planes(points_m[:: len(rows) // GROWTH.max_anchors + 1], rays), rays)
+    is_off = (np.abs(points_m[:, 2] / wall_m[:, 2] - 1) > GROWTH.off_wall_share + 2 * records["sigma"]) & ~held
+    grown.records["tries"][rows[is_off]] = np.inf
+    grown.records["nearness"][rows] = 1 / np.linalg.norm(
+        pose.apply(wall_m) - grown.poses.positions_m[records["host"]], axis=1
+    )
+    is_sure = records["sigma"] <= max(GROWTH.anchor_sigma, np.quantile(records["sigma"], GROWTH.anchor_share))
+    return points_m[is_sure & ~is_off]
+
+
 def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None:
     """New patches in the newest keyframe, away from those matches, on the wall through `anchors_m` (camera frame)."""
     pose, pyramid, anchors_m = grown.poses.pose(-1), grown.pyramids[-1], anchors_m[anchors_m[:, 2] > 0]
@@ -143,8 +173,7 @@ def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None
     records["host"], records["solid"], records["sigma"] = len(grown) - 1, is_first, GROWTH.seed_sigma
     records["nearness"] = (1 / np.linalg.norm(seeds.points_m - pose.position_m, axis=1)).clip(usual / 2, usual * 2)
     records["firmness"] = 1 / (GROWTH.guess_sigma * usual)
-    drift = drift_step(pose.position_m, 1 / usual, 1.0, 0.0) if is_first else _drift(grown, DRIFT.guessed_scale_sigma)
-    grown.add_observations(grown.add_landmarks(seeds, records, drift), matches)
+    grown.add_observations(grown.add_landmarks(seeds, records), matches)
 
 
 def thin(grown: GrowingMap) -> None:
@@ -165,14 +194,6 @@ def thin(grown: GrowingMap) -> None:
     worths = (grown.patches.qualities * grown.records["hits"])[grows]
     grows[grows] = thinned(grown.patches.select(grows), worths, LIMITS.landmarks)
     grown.keep(keyframes, held | grows | grown.mask(recent))
-
-
-def _drift(grown: GrowingMap, scale_sigma: float) -> np.ndarray:
-    """That of a landmark which the newest keyframe places."""
-    rows, position_m = grown.seen.of_keyframe(len(grown) - 1).landmarks, grown.poses.positions_m[-1]
-    depth_m = float(np.median(np.linalg.norm(grown.patches.points_m[rows] - position_m, axis=1)))
-    doubt = np.sqrt(DRIFT.usual_landmarks / len(rows))
-    return grown.drift.at(rows) + drift_step(position_m, depth_m, doubt, scale_sigma)
 
 
 def _part(grown: GrowingMap, patches: Patches, seen: Observations) -> Reconstruction:

@@ -67,11 +67,11 @@ class GrowthSettings:
     min_support: float = 0.2
     # A new patch's inverse distance is guessed to this share of the usual one in its keyframe. The guess holds it while
     # the camera only turns, until the images give its distance to the second share.
-    guess_sigma: float = 0.8
+    guess_sigma: float = 0.4
     known_depth_sigma: float = 0.03
     # From one keyframe to the next, the velocity changes by about this share of the speed. A jolt counts half at that
     # squared Mahalanobis distance.
-    speed_change: float = 0.12
+    speed_change: float = 0.08
     jolt_chi2: float = 9.0
     # That of a match, for weighing those assumptions against a slack.
     usual_error_px: float = 0.5
@@ -81,7 +81,12 @@ class GrowthSettings:
     seed_quality: float = 0.2
     # A patch that is cut at the rim must still be large enough to match once the camera has turned to it.
     min_central_px: float = 0.85
-    # The deviation of that depth, as a share.
+    # Those points are the ones whose depth is known to this share, or at least that share of them, the surest.
+    anchor_sigma: float = 0.06
+    anchor_share: float = 0.3
+    # A landmark whose depth differs from its neighbours' by this share, beyond its own doubt, is no part of the wall.
+    off_wall_share: float = 0.25
+    # The deviation of a new patch's depth, as a share.
     seed_sigma: float = 0.25
     # A frame must show so many patches that were seen with this parallax.
     min_solid: int = 12
@@ -125,17 +130,17 @@ class DriftSettings:
 
     # So many landmarks place a frame.
     placing: int = 30
-    # A keyframe with so many landmarks passes on its place with these deviations.
-    usual_landmarks: int = 250
-    shift_share: float = 0.003
-    turn_rad: float = 0.003
+    # A keyframe passes on its place with this many times the deviation that the window's equations give it, or more if
+    # its matches misfit by more than this.
+    pose_factor: float = 1.5
+    usual_chi2: float = 0.8
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
     scale_sigma: float = 0.003
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
     # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of the variance.
-    untied_share: float = 0.25
+    untied_share: float = 0.35
 
 
 @dataclass(frozen=True)
@@ -167,8 +172,9 @@ class AtlasSettings:
     # Two pieces merge if so many landmarks give the wall's depth, and its ratio in the two scatters by no more.
     min_common: int = 25
     max_depth_scatter: float = 0.06
-    # The `doubt` and `scale_sigma` that a merge adds to the drift.
-    merging_doubts: tuple[float, float] = (2.0, 0.02)
+    # The drift that a merge adds: in radians and shares of the depth, and in scale.
+    merging_sigma: float = 0.01
+    merging_scale_sigma: float = 0.02
     # A depth is off by this many times the deviation that exact poses would give it.
     sigma_factor: float = 2.0
     # In a map without scale, the baseline is off by about this share.

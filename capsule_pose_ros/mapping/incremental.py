@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.map.landmarks import Map
@@ -19,6 +19,7 @@ from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.growing_map import NO_MATCHES, GrowingMap, Shot
 from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.rigid_alignment import Located, RigidAligner
+from capsule_pose_ros.mapping.stereo import StereoMatcher
 from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.tracking.recognition import Recognizer
 from capsule_pose_ros.vision.matching import pixels_of
@@ -42,6 +43,7 @@ class IncrementalMapper:
         self._failed_loops: list[tuple[int, Located]] = []
         self._local = grown.aligner()
         self._model = grown.aligner() if grown.first_free_id else None
+        self._stereo = StereoMatcher(grown.view, RightCamera(grown.view, grown.cameras[-1].first_T_camera))
         self._old_recognizer: Recognizer | None = None
 
     @staticmethod
@@ -115,13 +117,15 @@ class IncrementalMapper:
         self._added += 1
         self._look_back(~grown.mask(self._local.rows))
         if self._is_stereo(shot):
-            self._seed(modelled)
+            measured_m = self._stereo.measure(shot.pyramid, shot.right).points_m
+            self._seed(measured_m if len(measured_m) >= GROWTH.min_agreeing else growth.smooth(grown), modelled)
             growth.observe_right(grown, shot.right)
         growth.adjust_newest(grown)
         if len(grown) > GROWTH.growth * self._adjusted_at:
             self.adjust_all()
+        anchors_m = growth.smooth(grown)
         if not self._is_stereo(shot):
-            self._seed(modelled)
+            self._seed(anchors_m, modelled)
         if self._added % GROWTH.place_every == 0:
             self._index(max(len(grown) - GROWTH.place_every, 0))
         self._focus()
@@ -165,11 +169,9 @@ class IncrementalMapper:
         self._local = grown.aligner(np.flatnonzero(grown.neighbourhood(grown.window()[1]) & grown.is_tried))
         self._tracked = 0
 
-    def _seed(self, modelled: np.ndarray) -> None:
-        grown = self.map
-        seen = grown.seen.of_keyframe(len(grown) - 1)
-        anchors_m = grown.poses.pose(-1).inverse().apply(grown.patches.points_m[seen.landmarks])
-        growth.seed(grown, anchors_m, np.concatenate([seen.matches, modelled]))
+    def _seed(self, anchors_m: np.ndarray, modelled: np.ndarray) -> None:
+        covering = self.map.seen.of_keyframe(len(self.map) - 1).matches
+        growth.seed(self.map, anchors_m, np.concatenate([covering, modelled]))
 
     def _index(self, keyframe: int) -> None:
         """For recognition. The depths in a keyframe settle during the next few."""

@@ -27,9 +27,13 @@ class Points(NamedTuple):
 
 
 class WindowFit(NamedTuple):
-    """`depth_sigmas` are shares of the distance, and take the poses as exact."""
+    """`depth_sigmas` are shares of the distance, and take the poses as exact.
+
+    `covariance` is that of the last pose's step, and takes the fixed poses as exact.
+    """
 
     poses: Poses
+    covariance: np.ndarray
     points_m: np.ndarray
     chi2: np.ndarray
     depth_sigmas: np.ndarray
@@ -81,7 +85,8 @@ def adjust_window(
                 break
     sigmas_m = np.sqrt(np.square(roots).sum(axis=(1, 2)))
     distances_m = np.linalg.norm(points.points_m - poses.positions_m[points.hosts], axis=1)
-    return WindowFit(Poses.from_matrices(matrices).inverse(), points.points_m, chi2, sigmas_m / distances_m)
+    covariance = np.linalg.solve(normal[:-1, :-1] + pose_damping, np.eye(6 * free)[:, -6:])[-6:]
+    return WindowFit(Poses.from_matrices(matrices).inverse(), covariance, points.points_m, chi2, sigmas_m / distances_m)
 
 
 @kernel
