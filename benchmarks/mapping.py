@@ -110,7 +110,9 @@ def measure(name: str, work: Path, data: Path) -> None:
     if not row.focal:
         (scored / "camera.yaml").symlink_to((own / "model" / "camera.yaml").resolve())
     command("evaluate", scored, "--model", own / "model", "--out", own / "report")
-    print(f"{name}: trained in {cost}; {_figures(json.loads((own / 'report' / 'summary.json').read_text()))}", flush=True)
+    print(
+        f"{name}: trained in {cost}; {_figures(json.loads((own / 'report' / 'summary.json').read_text()))}", flush=True
+    )
 
 
 def _used() -> tuple[float, float]:
@@ -123,7 +125,9 @@ def _figures(summary: dict) -> str:
     keys = "share_published", "median_position_mm", "median_rotation_deg", "covariance_coverage_95"
     figures = {key: summary[key] for key in (*keys, "published_outside_5mm_5deg", "published_outside_tolerances")}
     figures["rmse_mm"] = (summary["published_position_mm"] or {}).get("rmse")
-    return ", ".join(f"{key} {value and round(value, 3)}" for key, value in figures.items()) + f", {summary['alignment']}"
+    return (
+        ", ".join(f"{key} {value and round(value, 3)}" for key, value in figures.items()) + f", {summary['alignment']}"
+    )
 
 
 def main() -> None:

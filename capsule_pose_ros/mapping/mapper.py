@@ -18,7 +18,8 @@ from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.readout import readout_shifts_px
 from capsule_pose_ros.mapping.seeding import add_patches
-from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS
+from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS, SOFTNESS
+from capsule_pose_ros.mapping.softness import wall_explains
 from capsule_pose_ros.mapping.thinning import thinned
 from capsule_pose_ros.mapping.tracks import track_corners
 from capsule_pose_ros.runtime.progress import in_parallel
@@ -86,7 +87,16 @@ def refine(
         )
     averaged = average_appearance(replace(pruned, observations=found.select(fits).of_landmarks(kept)), pyramids)
     result = _reweighted(replace(pruned, map=averaged, rounds=pruned.rounds + 1))
-    return replace(result, observations=as_read.of_landmarks(kept)) if keep_outliers else result
+    whole = replace(result, observations=as_read.of_landmarks(kept))
+    priors = tuple(_held_on_moving_wall(whole, each) for each in result.priors)
+    return replace(whole if keep_outliers else result, priors=priors)
+
+
+def _held_on_moving_wall(reconstruction: Reconstruction, priors: PosePriors) -> PosePriors:
+    """Keyframes would follow the wall, and the priors seem ever worse. Held in place, they show where it rests."""
+    if priors.constrained.all() and priors.origins is None and wall_explains(reconstruction, priors):
+        return priors.scaled(SOFTNESS.held_sigma * np.array([reconstruction.depth_m, 1.0]) / priors.sigmas)
+    return priors
 
 
 def _rated(

@@ -193,6 +193,21 @@ class ReseatingSettings:
     kept_quality: float = 0.5
 
 
-LENSES, BASELINE, RESEATING = LensSettings(), BaselineSettings(), ReseatingSettings()
+@dataclass(frozen=True)
+class SoftnessSettings:
+    """For mapping a wall that moves, from given poses."""
+
+    # The wall is fitted in about so many keyframes, to about so many matches each.
+    keyframes: int = 60
+    matches: int = 200
+    # A wave is not in every view, so the wall is judged by this quantile of them.
+    quantile: float = 0.75
+    # It explains misses of up to so many times the doubt that it causes.
+    doubts: float = 2.0
+    # The given poses then hold the keyframes to this, in radians and shares of the depth.
+    held_sigma: float = 1e-4
+
+
+LENSES, BASELINE, RESEATING, SOFTNESS = LensSettings(), BaselineSettings(), ReseatingSettings(), SoftnessSettings()
 ANCHORING, SHAPE = AnchoringSettings(), ShapeSettings()
 PATCHES, BUNDLE, ROUNDS, FIELD = PatchSettings(), BundleSettings(), RoundSettings(), FieldSettings()

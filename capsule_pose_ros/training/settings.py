@@ -44,7 +44,7 @@ class KeyframeSettings:
     clip_frames: int = 40
     # Two cores train on about this many in a minute. The most fit in 4 GB.
     per_minute: int = 1700
-    limits: tuple[int, int] = (1000, 8000)
+    limits: tuple[int, int] = (400, 8000)
     default_minutes: float = 2.0
     # So many images of a right camera give the scale as well as all would.
     max_right_images: int = 400

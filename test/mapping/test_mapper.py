@@ -7,10 +7,13 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import WITHOUT_ROLL, PosePriors
-from capsule_pose_ros.map.reconstruction import Keyframes
+from capsule_pose_ros.map.reconstruction import Inheritance, Keyframes, RigCamera
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
+from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.mapper import MappingError, refine, start
+from capsule_pose_ros.mapping.reseating import followed, has_new_shape, joined
 from capsule_pose_ros.mapping.settings import ROUNDS
+from capsule_pose_ros.mapping.stereo_scale import in_metres
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier, working_view
@@ -84,3 +87,36 @@ def test_turning_on_the_spot_is_too_little_parallax(capsule):
     poses = [capsule.path.pose(0.0) @ Pose.from_rotvec([0, 0, 0], [0.01 * i, 0.02 * i, 0]) for i in range(40)]
     with pytest.raises(MappingError, match="parallax"):
         start(working_view(capsule.camera), *film(capsule, poses))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_right_camera_gives_the_scale_unless_it_is_the_left(capsule, built, side):
+    reconstruction, _, truth = built
+    mount, rows = Pose.from_rotvec([0.004, 0, 0], [0, 0, 0]), range(0, 100, 20)
+    eyes = [truth.pose(row) @ Pose(mount.rotation, side * mount.position_m) for row in rows]
+    pyramids = dict(zip(rows, film(capsule, eyes)[1], strict=True))
+    unscaled = Similarity(Pose.identity(), 25.0).reconstruction(reconstruction)
+    unscaled = replace(unscaled, cameras=(*unscaled.cameras, RigCamera(unscaled.view, mount)))
+    if side > 0:
+        assert in_metres(unscaled, pyramids).scale == pytest.approx(1 / 25, rel=0.02)
+    else:
+        with pytest.raises(MappingError, match="swapped"):
+            in_metres(unscaled, pyramids)
+
+
+def test_old_landmarks_follow_a_wall_to_its_new_shape_where_that_is_seen(built):
+    fresh, pyramids, _ = built
+    true_m, count = fresh.map.points_m, len(fresh.map)
+    inheritance = Inheritance(fresh.map.next_id + 100, 0.1, 0.5)
+    assert not has_new_shape(replace(fresh, priors=(), inheritance=inheritance))
+    # The old map is bent by a millimetre, and also has wall that the keyframes do not show.
+    bent = fresh.map.updated(points_m=true_m + 0.001 * np.sin(true_m[:, [1, 2, 0]] / 0.015))
+    old = bent.extended(bent.patches.select(slice(100))._replace(points_m=true_m[:100] + np.float32(0.3)))
+    seen = replace(fresh, priors=(), map=old, inheritance=inheritance)
+    assert has_new_shape(seen)
+    moved = followed(seen, fresh, pyramids)
+    assert len(moved) > 0.7 * count
+    assert np.median(np.linalg.norm(moved.points_m - true_m[fresh.map.rows_of(moved.ids)], axis=1)) < 0.0002
+    both = joined(moved, fresh)
+    assert np.array_equal(both.map.ids[: len(moved)], moved.ids)
+    assert np.array_equal(both.points_in(7), fresh.points_in(7))
