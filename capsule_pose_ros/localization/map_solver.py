@@ -179,7 +179,11 @@ class MapSolver:
         """While frame after frame is lost, each gets one attempt only, and the next one another."""
         for attempt in [self._lost_frames % len(ATTEMPTS)] if self._lost_frames > 1 else ATTEMPTS:
             found: Alignment | None = None
-            for start in self.recognizer.recognize(search.pyramid, attempt):
+            starts = self.recognizer.recognize(search.pyramid, attempt)
+            close = search.align(starts[0], FROM_CLOSE, 1) if len(starts) == 1 and self.recognizer.is_close else None
+            if close and close.settled:
+                return close
+            for start in starts:
                 other = self._align_elsewhere(search, start, found)
                 if found and other:
                     return self._better_place(found, other)

@@ -4,6 +4,7 @@ python -m capsule_pose_ros.training.feature_training features.onnx
 """
 
 import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,7 +49,9 @@ def train_features(pairs: Pairs, recipe: Recipe) -> FeatureNetwork:
         schedule.step()
         if step % 500 == 0:
             say(f"Step {step}: losses {direction_loss.item():.3f} and {descriptor_loss.item():.3f}.")
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        # A word that no sample is nearest to stays where it is, which does no harm.
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
         series = network.eval().series(_batch(pairs, recipe.word_samples, random)[0][:, 0])
         directions = network.direction_scores(series, network.direction_layers()).argmax(dim=1)
         descriptors = network.descriptors(series, directions).numpy()
