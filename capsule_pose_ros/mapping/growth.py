@@ -95,6 +95,7 @@ def adjust_newest(grown: GrowingMap) -> None:
     solid = kept.landmarks[grown.records["solid"][kept.landmarks]]
     scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
     own = grown.poses.pose(-1).rotate_covariance(fit.covariance) * (DRIFT.pose_factor * doubt) ** 2
+    own += DRIFT.round_share * np.diag(own.diagonal().reshape(2, 3).mean(axis=1).repeat(3))
     inherited = grown.drift.at(kept.landmarks)
     firm, guessed = (
         inherited + drift_step(eyes_m[-1], own, 0.0 if kept.cameras.any() else sigma)

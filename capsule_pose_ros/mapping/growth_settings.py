@@ -129,18 +129,20 @@ class DriftSettings:
     """For the drift over one field of view."""
 
     # So many landmarks place a frame.
-    placing: int = 30
+    placing: int = 40
     # A keyframe passes on its place with this many times the deviation that the window's equations give it, or more if
     # its matches misfit by more than this.
-    pose_factor: float = 1.5
+    pose_factor: float = 2.0
     usual_chi2: float = 0.8
+    # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
+    round_share: float = 0.15
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
     scale_sigma: float = 0.003
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
     # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of the variance.
-    untied_share: float = 0.35
+    untied_share: float = 0.25
 
 
 @dataclass(frozen=True)
