@@ -28,7 +28,6 @@ from capsule_pose_ros.simulation.anatomy import Anatomy
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 RATE_HZ = 15.0
-PRIOR_SIGMAS = (0.002, np.radians(2.0))
 PRIOR_SETTLED_S = 20.0
 
 
@@ -93,9 +92,11 @@ def half(arguments: argparse.Namespace) -> None:
             report(f"{run.folder.name}, {'exploring' if explore else 'not exploring'}", score(prediction, truth))
 
 
-def with_priors(localizer: Localizer, frames: Iterable[Frame], truth: Trajectory) -> Iterator[Frame]:
+def with_priors(
+    localizer: Localizer, frames: Iterable[Frame], truth: Trajectory, sigma_m: float = 0.002
+) -> Iterator[Frame]:
     """Plays a magnetic localizer that has noise and no roll."""
-    random, (sigma_m, sigma_rad) = np.random.default_rng(0), PRIOR_SIGMAS
+    random, sigma_rad = np.random.default_rng(0), np.radians(2.0)
     for frame in frames:
         true = truth.bridged(np.array([frame.stamp_ns])).pose(0)
         tilt = Pose.from_rotvec(random.normal(0, sigma_m, 3), (*random.normal(0, sigma_rad, 2), 0.0))
@@ -112,7 +113,8 @@ def prior(arguments: argparse.Namespace) -> None:
         prediction = predict(localizer, with_priors(localizer, run.frames(), truth))
         report(run.folder.name, score(prediction, truth))
         late = truth.select(truth.stamps_ns > truth.stamps_ns[0] + 1e9 * PRIOR_SETTLED_S)
-        report(f"  after {PRIOR_SETTLED_S:g} s", score(prediction, late))
+        if len(late) > 1:
+            report(f"  after {PRIOR_SETTLED_S:g} s", score(prediction, late))
 
 
 def paced(frames: Iterable[Frame], rate_hz: float, cpu_s: list[float]) -> Iterator[Frame]:

@@ -76,8 +76,8 @@ class Localizer:
         return self._world.revision
 
     def localize(self, frame: Frame) -> Localization:
-        stamp_ns, world = frame.stamp_ns, self._world
         given = self._as_bgr(frame)
+        stamp_ns, world = frame.stamp_ns, self._world
         period_s = self._advance(stamp_ns)
         images = self._screen(given, period_s)
         if isinstance(images, Reason):

@@ -136,6 +136,8 @@ class DriftSettings:
     usual_chi2: float = 0.8
     # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
     round_share: float = 0.15
+    # That of a new map against its first frame: in radians, in shares of the depth, and in scale.
+    start_sigma: float = 0.008
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
     scale_sigma: float = 0.003
     depth_share: float = 0.3

@@ -16,8 +16,9 @@ from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.mapping import growth
 from capsule_pose_ros.mapping.anchoring import Similarity
+from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import NO_MATCHES, GrowingMap, Shot
-from capsule_pose_ros.mapping.growth_settings import GROWTH
+from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH
 from capsule_pose_ros.mapping.rigid_alignment import Located, RigidAligner
 from capsule_pose_ros.mapping.stereo import StereoMatcher
 from capsule_pose_ros.tracking.places import Places
@@ -66,6 +67,8 @@ class IncrementalMapper:
     def start(self, shot: Shot, wall_m: np.ndarray) -> None:
         """From one frame and points of the wall in its camera, whose frame and scale the map takes."""
         self.map.append(shot.stamp_ns, shot.pyramid, Pose.identity())
+        sigmas = DRIFT.start_sigma * np.repeat([np.median(np.linalg.norm(wall_m, axis=1)), 1.0], 3)
+        self.map.seed_drift = drift_step(np.zeros(3), np.diag(sigmas**2), DRIFT.start_sigma)
         growth.seed(self.map, wall_m, NO_MATCHES)
         if self._is_stereo(shot):
             growth.observe_right(self.map, shot.right)
