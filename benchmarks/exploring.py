@@ -69,9 +69,7 @@ def paths(arguments: argparse.Namespace) -> None:
         prediction = predict(Localizer(None, capsule.camera), capsule.frames(truth.stamps_ns))
         results.append((*report(f"stomach {seed}", score(prediction, truth)), prediction.posed.mean()))
     rmses_mm, wrong, shares = np.array(results).T
-    print(
-        f"Mean RMSE {rmses_mm.mean():.2f} mm; {shares.mean():.1%} in one map; {np.sum(wrong > 0)} runs with a wrong pose"
-    )
+    print(f"Mean RMSE {rmses_mm.mean():.2f} mm; {shares.mean():.1%} in one map; {np.sum(wrong > 0)} with a wrong pose")
 
 
 def half(arguments: argparse.Namespace) -> None:

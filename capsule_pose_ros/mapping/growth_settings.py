@@ -12,7 +12,7 @@ class StartSettings:
     # With fewer tracks left, a wrong motion fits them as well as the right one.
     min_tracks: int = 30
     # The usual track must depart this far from the best pure rotation.
-    min_parallax_px: float = 2.5
+    min_parallax_px: float = 1.8
     # A view that is this close to the one before is not kept, and the others are thinned to so many.
     rest_px: float = 1.0
     max_views: int = 12
