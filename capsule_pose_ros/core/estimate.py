@@ -7,6 +7,7 @@ from enum import Enum
 
 import numpy as np
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 
 # 95% of a three-dimensional Gaussian lies within this many deviations along its longest axis.
@@ -71,6 +72,7 @@ class Fix:
 
     `landmarks_m` (n, 3) are the world points that support it. `misfit` names what has visibly changed since the map
     was made, the wall or the lens. A fix that is `held` for that serves to keep the track, and is not to be published.
+    `corrected_lens` is the lens that the pose was found with, if the calibrated one has drifted.
     """
 
     world_T_camera: Pose
@@ -78,6 +80,7 @@ class Fix:
     landmarks_m: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     misfit: Reason | None = None
     held: bool = False
+    corrected_lens: CameraModel | None = None
 
 
 @dataclass(frozen=True, eq=False)

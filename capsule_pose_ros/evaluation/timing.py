@@ -12,7 +12,8 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSolver
-from capsule_pose_ros.tracking.alignment import FROM_NEARBY, Search
+from capsule_pose_ros.tracking.alignment import FROM_NEARBY
+from capsule_pose_ros.tracking.search import Search
 from capsule_pose_ros.vision.pyramid import build_pyramid
 
 FRAMES = 300

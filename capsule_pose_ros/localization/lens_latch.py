@@ -1,7 +1,8 @@
-"""Pools the evidence of many frames on whether the calibration fits the lens.
+"""Pools the evidence of many frames on whether the calibration fits the lens, and corrects one that has drifted.
 
-A wrong lens misfits every view in the same way, which no wall does. A small error widens the covariance, and a larger
-one holds the output.
+A wrong lens misfits every view in the same way, which no wall does. But in any one view, some lens explains much of a
+bent wall. So a correction counts as an error until other views have borne it out. A small error widens the covariance,
+and a larger one holds the output.
 """
 
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.tracking.alignment import Aligner, Alignment, Search
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.tracking.alignment import Aligner, Alignment
+from capsule_pose_ros.tracking.forecast import Basis
 from capsule_pose_ros.tracking.lens import LARGEST_ERROR, LENS_TERMS, RIDGE, LensFit, LensProbe, corrected_lens
+from capsule_pose_ros.tracking.search import Search
 from capsule_pose_ros.vision.pyramid import build_pyramid
-from capsule_pose_ros.vision.resection import stepped
+from capsule_pose_ros.vision.resection import step_between, stepped
 from capsule_pose_ros.vision.view import Rectifier
 
 
@@ -45,8 +49,8 @@ class LensSettings:
     # focal length, it is in doubt: wholly at the first value, and no more at the second. The doubt is a deviation, plus
     # so many times the pooled error, which such views understate.
     telling: tuple[float, float] = (45.0, 110.0)
-    untold_error: float = 0.035
-    untold_gain: float = 1.3
+    untold_error: float = 0.025
+    untold_gain: float = 1.0
     # The map itself is off by as much as this error, and its covariance allows for that.
     usual_error: float = 0.002
     # A gross error misleads the matching, and looks like a bent wall. While that is latched, a frame is aligned
@@ -63,23 +67,53 @@ class LensSettings:
     # After so many trials that lead nowhere, they start over. From then on they come this far apart.
     most_trials: int = 12
     later_trial_s: float = 2.0
+    # No term is corrected by more. A lens that is so far off is another lens, or is in another medium.
+    largest_correction: float = 0.125
+    # The correction is renewed this often. Once there is one, an error that explains this much misfit refines it.
+    correcting_s: float = 0.3
+    refining_misfit: float = 0.006
+    # It is borne out once the camera has moved this far, in radians and shares of the depth, with no more misfit than
+    # this, and no need of a step of this size.
+    bearing_out: float = 0.15
+    borne_out_misfit: float = 1.3
+    borne_out_error: float = 0.012
+    # The frames before a larger step understate what is left, so they keep only this share of their weight.
+    misled_share: float = 0.05
+    # This share of it stays in doubt.
+    corrected_doubt: float = 0.03
 
 
 LENS = LensSettings()
 
 
 class LensLatch:
-    """`error` is the lens error that best explains the last frames. It `is_likely` before it latches."""
+    """`correction` is in force in the rectifier. `error` is what the last frames ask for beyond that.
 
-    def __init__(self, camera: CameraModel, view: CameraModel, aligner: Aligner, single_frame: bool) -> None:
+    An error `is_likely` before it latches.
+    """
+
+    def __init__(
+        self,
+        camera: CameraModel,
+        view: CameraModel,
+        rectify: Rectifier,
+        aligner: Aligner,
+        depth_m: float,
+        single_frame: bool,
+    ) -> None:
         # A frame that is judged alone has no later view to wait for, so it takes the focal length as told.
         self._first_told = np.inf if single_frame else 0.0
         self._camera, self._view, self._aligner = camera, view, aligner
-        self.probe = LensProbe(camera, view)
+        self.probe, self._rectify, self._units = LensProbe(camera, view), rectify, np.repeat([depth_m, 1.0], 3)
+        self.correction = np.zeros(LENS_TERMS)
         self.reset()
 
     def reset(self) -> None:
-        self.error = np.zeros(LENS_TERMS)
+        self.error, self._borne_out = np.zeros((2, LENS_TERMS))
+        if self.correction.any():
+            self._use(self._borne_out)
+        self._corrected_T_world: Pose | None = None
+        self._uncorrected_s, self._was_strained = 0.0, False
         self.is_possible = self.is_likely = self.is_latched = False
         # Sums over the frames, each weighted: of the information, its pull on the error, the misfit, and 1.
         self._information, self._pull = np.zeros((LENS_TERMS, LENS_TERMS)), np.zeros(LENS_TERMS)
@@ -87,32 +121,81 @@ class LensLatch:
         self._told = self._first_told
         self._tried, self._trials, self._proofs, self._untried_s = self.error, 0, 0, 0.0
 
+    @property
+    def corrected(self) -> CameraModel | None:
+        """The lens in force, if it is not the calibrated one."""
+        return corrected_lens(self._camera, self.correction) if self.correction.any() else None
+
     def follow(
         self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, period_s: float, is_strained: bool
     ) -> np.ndarray:
         """Takes in a frame, and gives the covariance that the lens adds to its pose step."""
-        share, left_over = self._pool(fit, min(period_s, LENS.patience_s / 3))
+        # A frame whose wall has all moved says nothing of the lens.
+        if alignment.basis is not Basis.CARRIED or not self._weight:
+            self._pool(fit, min(period_s, LENS.patience_s / 3))
+        share, explained, left_over = self._verdict()
         size = np.abs(self.error / LENS.latching_errors).max()
-        self.is_likely = min(size, share / LENS.latching_share, LENS.clean_misfit / left_over) > (
-            LENS.releasing if self.is_latched else 1.0
-        )
+        evidence = min(share / LENS.latching_share, LENS.clean_misfit / left_over, explained / LENS.chance_misfit)
+        self.is_likely = min(size, evidence) > (LENS.releasing if self.is_latched else 1.0)
         self.is_possible = bool(abs(self.error[0]) > LENS.gross_error and share > LENS.possible_share)
-        self.is_latched = self.is_likely and self._watched_s >= LENS.patience_s
         self._untried_s += period_s
         if not (is_strained or (self._proofs and fit.misfit > LENS.clean_misfit)):
             self._trials = self._proofs = 0
         elif self._untried_s >= (LENS.trial_s if self._trials < LENS.most_trials else LENS.later_trial_s):
             self._try_corrected(image_bgr, alignment, fit)
-        if self._proofs >= LENS.proofs:
-            self.error, self.is_latched = self._tried, True
-        explained = self._misfit / self._weight - left_over
-        untold = self._untold_covariance(fit)
-        if share < LENS.suspect_share and left_over > LENS.clean_misfit:
-            return untold
-        return untold + self._covariance(fit, min(share / LENS.suspect_share, explained / LENS.chance_misfit, 1.0))
+        if is_proved := self._proofs >= LENS.proofs:
+            self.error = self._tried
+        covariance = self._untold_covariance(fit) + self._corrected_covariance(fit)
+        if share >= LENS.suspect_share or left_over <= LENS.clean_misfit:
+            covariance += self._covariance(fit, min(share / LENS.suspect_share, explained / LENS.chance_misfit, 1.0))
+        self.is_latched = is_proved or (self.is_likely and self._watched_s >= LENS.patience_s) or self._is_on_trial
+        self._uncorrected_s += period_s
+        if self._uncorrected_s >= LENS.correcting_s:
+            refines = self.correction.any() and left_over < LENS.clean_misfit and explained > LENS.refining_misfit
+            self._correct(alignment.camera_T_world, is_proved or evidence > 1 or refines, left_over, is_strained)
+        return covariance
+
+    @property
+    def _is_on_trial(self) -> bool:
+        """Whether the output is held for a correction that has yet to be borne out."""
+        size = np.abs((self.correction - self._borne_out) / LENS.latching_errors).max()
+        return self._corrected_T_world is not None and bool(size > 1 or self._was_strained)
+
+    def _correct(self, camera_T_world: Pose, is_wanted: bool, left_over: float, is_strained: bool) -> None:
+        self._uncorrected_s, wanted = 0.0, _composed(self.correction, self.error)
+        is_small = np.abs(self.error).max() < LENS.borne_out_error
+        if self._corrected_T_world and is_small and left_over < LENS.borne_out_misfit:
+            moved = np.abs(step_between(self._corrected_T_world, camera_T_world) / self._units).max()
+            if moved > LENS.bearing_out:
+                self._corrected_T_world, self._was_strained = None, False
+        if is_wanted and np.abs(wanted).max() <= LENS.largest_correction:
+            if not (is_small and self.correction.any()):
+                self._corrected_T_world, self._was_strained = camera_T_world, self._was_strained or is_strained
+            self._use(wanted)
+            if not is_small:
+                self._fade(LENS.misled_share)
+        elif self._corrected_T_world and (is_wanted or left_over > LENS.clean_misfit):
+            self._corrected_T_world, self._was_strained = None, False
+            self._use(self._borne_out)
+        if not self._corrected_T_world:
+            self._borne_out = self.correction
+
+    def _use(self, correction: np.ndarray) -> None:
+        """The pooled frames then count as if they had been seen with that correction."""
+        step = (correction - self.correction) / (1 - self.correction[0])
+        pull = self._information @ step
+        self._misfit, self._pull = self._misfit + (pull - 2 * self._pull) @ step, self._pull - pull
+        self.correction, self.error, self._trials, self._proofs = correction, self.error - step, 0, 0
+        self._rectify.use(corrected_lens(self._camera, correction))
+
+    def _corrected_covariance(self, fit: LensFit) -> np.ndarray:
+        if not self.correction.any():
+            return np.zeros((6, 6))
+        step, doubt = fit.leak @ (self.correction - self._borne_out), LENS.corrected_doubt**2
+        return np.outer(step, step) + doubt * (self.correction @ self.correction) * fit.leak @ fit.leak.T
 
     def _untold_covariance(self, fit: LensFit) -> np.ndarray:
-        if self.is_latched:
+        if self.is_likely and self.is_latched:
             self._told = 0.0
         elif self._told < LENS.telling[1]:
             spread = np.linalg.inv(self._information / self._weight + RIDGE * np.eye(LENS_TERMS))
@@ -131,21 +214,28 @@ class LensLatch:
         step = fit.leak @ error
         return np.outer(step, step) + LENS.spread**2 * (error @ error) * fit.leak @ fit.leak.T
 
-    def _pool(self, fit: LensFit, period_s: float) -> tuple[float, float]:
-        """Updates `error`, and gives the share of the excess misfit that it explains, and the misfit that it leaves."""
+    def _pool(self, fit: LensFit, period_s: float) -> None:
         kept, weight = np.exp(-period_s / LENS.memory_s), 1 / max(fit.left_over, LENS.usual_misfit)
         own, pooled = fit.misfit * self._weight, self._misfit
         if max(own, pooled) > LENS.changed_misfit * min(own, pooled):
             kept /= 2
         pull = fit.information @ fit.error
-        self._information = kept * self._information + weight * fit.information
-        self._pull = kept * self._pull + weight * pull
-        self._misfit = kept * self._misfit + weight * (fit.left_over + pull @ fit.error)
-        self._weight, self._watched_s = kept * self._weight + weight, self._watched_s + period_s
+        self._fade(kept)
+        self._information += weight * fit.information
+        self._pull += weight * pull
+        self._misfit += weight * (fit.left_over + pull @ fit.error)
+        self._weight, self._watched_s = self._weight + weight, self._watched_s + period_s
+
+    def _fade(self, kept: float) -> None:
+        self._information, self._pull = kept * self._information, kept * self._pull
+        self._misfit, self._weight = kept * self._misfit, kept * self._weight
+
+    def _verdict(self) -> tuple[float, float, float]:
+        """Updates `error`. Gives the share of the excess misfit that it explains, that misfit, and what it leaves."""
         self.error = np.linalg.solve(self._information + RIDGE * self._weight * np.eye(LENS_TERMS), self._pull)
         excess = max(self._misfit - LENS.usual_misfit * self._weight, LENS.least_excess * self._misfit)
         explained = float(self.error @ self._pull)
-        return explained / excess, (self._misfit - explained) / self._weight
+        return explained / excess, explained / self._weight, max(self._misfit - explained, 1e-9) / self._weight
 
     def _try_corrected(self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit) -> None:
         """A lens that was fitted to earlier frames and makes this one fit too is the true one."""
@@ -153,7 +243,9 @@ class LensLatch:
             self._tried = fit.error
         self._trials, self._untried_s = self._trials + 1, 0.0
         start = stepped(alignment.camera_T_world, -fit.leak @ self._tried)
-        pyramid = build_pyramid(Rectifier(corrected_lens(self._camera, self._tried), self._view)(image_bgr))
+        pyramid = build_pyramid(
+            Rectifier(corrected_lens(self._camera, _composed(self.correction, self._tried)), self._view)(image_bgr)
+        )
         found = Search(self._aligner, pyramid).align_from_afar(start)
         if found is None:
             return
@@ -161,4 +253,8 @@ class LensLatch:
         is_gross = np.abs(self._tried).max() > LENS.gross_error
         is_proof = is_gross and rest.misfit < min(LENS.proven_share * fit.misfit, LENS.clean_misfit)
         self._proofs = min(self._proofs + 1, 2 * LENS.proofs) if is_proof else max(self._proofs - 1, 0)
-        self._tried = np.clip(self._tried + (1 - self._tried[0]) * rest.error, -LARGEST_ERROR, LARGEST_ERROR)
+        self._tried = _composed(self._tried, rest.error)
+
+
+def _composed(first: np.ndarray, then: np.ndarray) -> np.ndarray:
+    return np.clip(first + (1 - first[0]) * then, -LARGEST_ERROR, LARGEST_ERROR)

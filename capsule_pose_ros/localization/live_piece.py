@@ -10,7 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
+from capsule_pose_ros.core.estimate import Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MIN_LANDMARKS, MapModel
 from capsule_pose_ros.formats.world_frame import is_unscaled, is_untied, piece_frame
@@ -132,7 +132,12 @@ class LivePiece:
             return own._replace(fix=replace(fix, covariance=covariance))
         new_T_old, scales = tie.similarity.new_T_old, np.repeat([tie.similarity.scale, 1.0], 3)
         covariance = new_T_old.rotate_covariance(covariance * np.outer(scales, scales)) + tie.covariance
-        fix = Fix(self.to_world(pose), covariance, new_T_old.apply(scales[0] * fix.landmarks_m), fix.misfit, fix.held)
+        fix = replace(
+            fix,
+            world_T_camera=self.to_world(pose),
+            covariance=covariance,
+            landmarks_m=new_T_old.apply(scales[0] * fix.landmarks_m),
+        )
         if twist is None or twist_covariance is None:
             return Published(fix, None, None)
         return Published(fix, scales * twist, twist_covariance * np.outer(scales, scales))

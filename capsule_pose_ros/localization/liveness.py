@@ -42,9 +42,8 @@ class Liveness:
     def was_stale(self) -> bool:
         return self._stale is not None
 
-    def is_stale(self, image_bgr: np.ndarray, period_s: float) -> bool:
+    def is_stale(self, picture: Picture, period_s: float) -> bool:
         """`period_s` is the time since the last frame."""
-        picture = Picture.from_bgr(image_bgr)
         self._since_revisit += 1
         if self._live:
             distances = [picture.distance(live) for live in self._live]

@@ -8,20 +8,22 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MapModel
+from capsule_pose_ros.localization.history import History
 from capsule_pose_ros.localization.lens_latch import LensLatch
 from capsule_pose_ros.localization.wall_latch import WallLatch
 from capsule_pose_ros.localization.warm_up import load_kernels
 from capsule_pose_ros.map.label_field import LabelCorrection, LabelField
 from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.map.viewpoints import Viewpoints
 from capsule_pose_ros.tracking.alignment import (
     FROM_CLOSE,
     FROM_NEARBY,
     Aligner,
     Alignment,
-    Search,
 )
-from capsule_pose_ros.tracking.forecast import Forecast
+from capsule_pose_ros.tracking.forecast import Basis
 from capsule_pose_ros.tracking.recognition import ATTEMPTS, Recognizer
+from capsule_pose_ros.tracking.search import Search
 from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
@@ -42,10 +44,11 @@ class SolverSettings:
     clear_lead: float = 1.4
     # No alignment has more, so a track that no rival could beat needs no cross-check.
     best_support: float = 0.9
-    # A wall that has just moved is still soft, even where one frame shows little of it. The next frame assumes this
-    # share of the displacement's running mean, which takes in each frame at this rate.
-    assumed_displacement: float = 0.8
-    displacement_rate: float = 0.3
+    # Between frames this far apart, the guess is worth less than recognition, and there is time for every attempt.
+    slow_period_s: float = 0.25
+    # The labels' error, as the map has taken it in, doubles this far from the nearest mapped view, as a share of how
+    # widely those are spread.
+    extrapolation: float = 0.25
 
 
 SOLVER = SolverSettings()
@@ -74,7 +77,11 @@ class MapSolver:
         self.aligner = Aligner(Map.from_arrays(model.arrays).patches, view, settings.depth_m)
         self.recognizer = Recognizer(model, view)
         self.sweep = Sweep(camera, view)
-        self.lens = LensLatch(camera, view, self.aligner, single_frame)
+        self.lens = LensLatch(camera, view, self.rectify, self.aligner, settings.depth_m, single_frame)
+        self._history, self._viewpoints = (
+            History(self.sweep, settings.depth_m),
+            Viewpoints(model.arrays.viewpoints, settings.depth_m),
+        )
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
         self.tolerate(tolerances)
         self.reset()
@@ -99,6 +106,7 @@ class MapSolver:
         """Goes on in other patches, indexed for `view`. `new_T_old` is how the map has moved around the camera."""
         self.aligner.use(index)
         self._wall.forget_rows()
+        self._history.forget_rows()
         if new_T_old:
             self.sweep.move(new_T_old)
         if new_T_old and self._last_T_map:
@@ -114,41 +122,61 @@ class MapSolver:
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float = 0.0) -> Fix | Reason:
         if guess is None:
             self._forget_track()
-        self.pyramid = pyramid = self.prepare(image_bgr)
+        self.pyramid = self.prepare(image_bgr)
         self.sweep.advance(period_s)
-        search = Search(self.aligner, pyramid, Forecast(self.sweep, SOLVER.assumed_displacement * self._displacement_m))
-        tracked = self._track(search, (guess @ self._correction).inverse()) if guess else None
-        alignment = self._cross_check(search, tracked) if tracked else self._relocalize(search)
-        self.alignment = None if isinstance(alignment, Reason) else alignment
+        search = Search(self.aligner, self.pyramid, self._history.forecast(period_s))
+        guess_T_map = guess and (guess @ self._correction).inverse()
+        alignment = self._locate(search, guess_T_map, period_s > SOLVER.slow_period_s)
         if isinstance(alignment, Reason):
-            self._lost_frames += 1
+            self.alignment, self._lost_frames = None, self._lost_frames + 1
             return self._held_for() or alignment
-        self._lost_frames, self._last_T_map = 0, alignment.camera_T_world
-        rate = SOLVER.displacement_rate if guess else 1.0
-        self._displacement_m += rate * (alignment.displacement_m - self._displacement_m)
-
-        is_soft = self.aligner.is_soft(alignment.displacement_m)
-        covariance = self._settings.variance_scale * alignment.covariance
-        fits = self._wall.admits(search, alignment, covariance, period_s, self.lens.is_possible)
         pose = alignment.camera_T_world
+        self.alignment, self._lost_frames, self._last_T_map = alignment, 0, pose
+        self._history.follow(alignment, bool(guess_T_map and self._same_place(guess_T_map, pose)))
+
+        covariance = self._settings.variance_scale * alignment.covariance
+        fits = self._history.trusts_basis and self._wall.admits(
+            search, alignment, covariance, period_s, self.lens.is_possible
+        )
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
-        self.sweep.follow(pose, fit.shortfall_s, fit.weight)
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.CARRIED))
+        lens = self.lens.corrected
         lens_covariance = self.lens.follow(image_bgr, alignment, fit, period_s, self._wall.is_latched)
-        held_for = self._held_for()
+        if self.lens.corrected != lens:
+            self._history.forget_wall()
+        held_for = self._held_for() or (None if self._history.is_proven else Reason.UNFAMILIAR)
+        is_soft = self.aligner.is_soft(alignment.moved_m)
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
 
-        self._correction, fading = self._labels.at(alignment.camera_T_world)
-        world_T_camera = (self._correction @ alignment.camera_T_world).inverse()
-        labels = self._settings.variance_scale * self._label_covariance + fading
+        self._correction, fading = self._labels.at(pose)
+        world_T_camera = (self._correction @ pose).inverse()
+        beyond = self._viewpoints.beyond(pose) / SOLVER.extrapolation if self._label_covariance.any() else 0.0
+        labels = (1 + beyond**2) * self._settings.variance_scale * self._label_covariance + fading
         covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + lens_covariance + labels)
-        landmarks_m = (world_T_camera @ alignment.camera_T_world).apply(alignment.points_m)
-        return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits)
+        landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
+        return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
+
+    def _locate(self, search: Search, guess: Pose | None, is_slow: bool) -> Alignment | Reason:
+        if is_slow:
+            found = self._relocalize(search, is_slow)
+            return (found is Reason.UNFAMILIAR and guess and self._track(search, guess)) or found
+        tracked = guess and self._track(search, guess)
+        if tracked and not self._history.has_slipped(tracked):
+            return self._cross_check(search, tracked)
+        found = self._relocalize(search, is_slow)
+        return (
+            tracked
+            if tracked
+            and (found is Reason.UNFAMILIAR or (isinstance(found, Alignment) and found.support < tracked.support))
+            else found
+        )
 
     def _held_for(self) -> Reason | None:
         return Reason.WRONG_LENS if self.lens.is_latched else Reason.DEFORMED if self._wall.is_latched else None
 
     def _forget_track(self) -> None:
-        self._unchecked_frames, self._displacement_m, self._is_smooth = 0, 0.0, False
+        self._unchecked_frames, self._is_smooth = 0, False
+        self._history.forget()
         self.sweep.forget_track()
 
     def _track(self, search: Search, guess: Pose) -> Alignment | None:
@@ -175,9 +203,9 @@ class MapSolver:
                 return rival
         return tracked
 
-    def _relocalize(self, search: Search) -> Alignment | Reason:
+    def _relocalize(self, search: Search, is_slow: bool) -> Alignment | Reason:
         """While frame after frame is lost, each gets one attempt only, and the next one another."""
-        for attempt in [self._lost_frames % len(ATTEMPTS)] if self._lost_frames > 1 else ATTEMPTS:
+        for attempt in [self._lost_frames % len(ATTEMPTS)] if self._lost_frames > 1 and not is_slow else ATTEMPTS:
             found: Alignment | None = None
             starts = self.recognizer.recognize(search.pyramid, attempt)
             close = search.align(starts[0], FROM_CLOSE, 1) if len(starts) == 1 and self.recognizer.is_close else None
@@ -188,7 +216,7 @@ class MapSolver:
                 if found and other:
                     return self._better_place(found, other)
                 found = found or other
-            if found or search.passes_run >= SOLVER.turning_passes:
+            if found or (search.passes_run >= SOLVER.turning_passes and not is_slow):
                 break
         return found or Reason.UNFAMILIAR
 

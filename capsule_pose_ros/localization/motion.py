@@ -17,11 +17,17 @@ class MotionSettings:
 
     # An older fix is no guide to where the capsule is now, though it still says where it cannot be.
     memory_s: float = 0.35
+    # For a slow camera that time is so many of its periods, up to the longest.
+    memory_periods: float = 2.5
+    longest_memory_s: float = 3.0
     # A fix may miss the expected motion by `slack + speed * t + surge * t**2`. At 15 frames/s that is 0.7, and a
     # tumbling capsule misses by up to 0.5.
     slack: float = 0.35
     speed: float = 2.5
     surge: float = 40.0
+    # Frames that are further apart than this can miss a whole tumble, which adds this surge over the remainder.
+    slow_period_s: float = 0.1
+    slow_surge: float = 80.0
     # A track of one fix has no velocity yet. It may be going as fast as this, in a tumble.
     unknown_speed: float = 55.0
     # A jump is believed once its new track has lasted as long as the surge would take to get there, and has this
@@ -56,9 +62,9 @@ class Track:
         pose, covariance = new_T_old @ self.fix.world_T_camera, new_T_old.rotate_covariance(self.fix.covariance)
         return replace(self, fix=Fix(pose, covariance))
 
-    def extended(self, stamp_ns: int, fix: Fix) -> Track:
+    def extended(self, stamp_ns: int, fix: Fix, memory_s: float) -> Track:
         elapsed_s = self.elapsed_s(stamp_ns)
-        if not 0 < elapsed_s <= MOTION.memory_s:
+        if not 0 < elapsed_s <= memory_s:
             return Track(stamp_ns, fix, fixes=self.fixes + 1)
         twist = -_step(fix.world_T_camera, self.fix.world_T_camera) / elapsed_s
         covariance = fix.world_T_camera.inverse().rotate_covariance(fix.covariance + self.fix.covariance)
@@ -78,7 +84,7 @@ class Motion:
 
     def predict(self, stamp_ns: int) -> Pose | None:
         track = self._rival or self._track
-        if track is None or (elapsed_s := track.elapsed_s(stamp_ns)) > MOTION.memory_s:
+        if track is None or (elapsed_s := track.elapsed_s(stamp_ns)) > self._memory_s:
             return None
         if track.twist is None:
             return track.fix.world_T_camera
@@ -94,14 +100,16 @@ class Motion:
         miss, elapsed_s = self._miss(track, stamp_ns, fix), track.elapsed_s(stamp_ns)
         reach = self._reach(elapsed_s)
         if rival and self._miss(rival, stamp_ns, fix) < min(miss, self._reach(rival.elapsed_s(stamp_ns))):
-            self._rival = rival = rival.extended(stamp_ns, fix)
+            self._rival = rival = rival.extended(stamp_ns, fix, self._memory_s)
             if stamp_ns < self._rival_due_ns or rival.fixes < MOTION.least_fixes:
                 return False
             self._track = rival
-        elif elapsed_s > MOTION.longest_wait_s or miss <= min(reach, max(MOTION.unproven, self._reach(0.0))):
-            self._track = track.extended(stamp_ns, fix)
+        elif elapsed_s > max(MOTION.longest_wait_s, self._memory_s) or miss <= min(
+            reach, max(MOTION.unproven, self._reach(0.0))
+        ):
             step_s = min(elapsed_s, 3 * self._period_s) if self._period_s else elapsed_s
             self._period_s += (MOTION.period_rate if self._period_s else 1.0) * (step_s - self._period_s)
+            self._track = track.extended(stamp_ns, fix, self._memory_s)
         else:
             wait_s = min((miss / MOTION.surge) ** 0.5, MOTION.longest_wait_s) if miss > reach else 0.0
             self._rival, self._rival_due_ns = Track(stamp_ns, fix, track.twist), stamp_ns + round(1e9 * wait_s)
@@ -117,9 +125,14 @@ class Motion:
         """The velocity between the last two fixes along the camera's axes, and its covariance."""
         return (self._track.twist, self._track.twist_covariance) if self._track else (None, None)
 
+    @property
+    def _memory_s(self) -> float:
+        return min(max(MOTION.memory_s, MOTION.memory_periods * self._period_s), MOTION.longest_memory_s)
+
     def _reach(self, elapsed_s: float) -> float:
         elapsed_s = max(elapsed_s, self._period_s)
-        return MOTION.slack + (MOTION.speed + MOTION.surge * elapsed_s) * elapsed_s
+        slow = MOTION.slow_surge * max(self._period_s - MOTION.slow_period_s, 0.0) ** 2
+        return MOTION.slack + (MOTION.speed + MOTION.surge * elapsed_s) * elapsed_s + slow
 
     def _miss(self, track: Track, stamp_ns: int, fix: Fix) -> float:
         """In tolerances, beyond the fixes' own errors. The capsule may have gone on, stopped or turned back."""

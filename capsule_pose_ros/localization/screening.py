@@ -7,6 +7,8 @@ import numpy as np
 
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.localization.liveness import Liveness
+from capsule_pose_ros.vision.fixed_pattern import FixedPattern
+from capsule_pose_ros.vision.picture import Picture
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def is_blurred(image_bgr: np.ndarray) -> bool:
 
 class Screen:
     def __init__(self) -> None:
-        self.liveness = Liveness()
+        self.liveness, self._pattern = Liveness(), FixedPattern()
 
     def usable(self, image_bgr: np.ndarray, period_s: float) -> np.ndarray | Reason:
         """What is live of the image, or why none of it can be used. `period_s` is the time since the last frame."""
@@ -45,4 +47,9 @@ class Screen:
             return Reason.DARK if dark > saturated else Reason.SATURATED
         if cv2.meanStdDev(grey)[1].item() < SCREEN.min_spread:
             return Reason.FEATURELESS
-        return Reason.FROZEN if self.liveness.is_stale(image_bgr, period_s) else self.liveness.live_part(image_bgr)
+        pattern, liveness = self._pattern, self.liveness
+        pattern.learn(image_bgr)
+        image_bgr = pattern.unstriped(image_bgr)
+        if liveness.is_stale(Picture.from_bgr(image_bgr, pattern.changing), period_s):
+            return Reason.FROZEN
+        return liveness.live_part(pattern.masked(image_bgr))

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Tolerances
-from capsule_pose_ros.tracking.alignment import Aligner, Alignment, Search
+from capsule_pose_ros.tracking.alignment import Aligner, Alignment
+from capsule_pose_ros.tracking.forecast import Basis
+from capsule_pose_ros.tracking.search import Search
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,10 @@ class WallSettings:
     swaying_hold_s: float = 1.0
     # A mean strain below this is a wall at rest, which releases at once.
     resting: float = 0.15
-    # Frames this far apart are compared. `change_of_shape` is 0.15 for a new shape, and 0.35 or more in a sway.
+    # Frames this far apart are compared. `change_of_shape` is under 0.2 for a new shape, and 0.35 or more in a sway.
     comparing_s: float = 0.65
-    swaying_change: float = 0.26
-    # A wrong lens gives up to 0.65. Where that is possible, it takes this much.
+    swaying_change: float = 0.28
+    # A wrong lens gives more than a new shape. Where that is possible, it takes this much.
     restless_change: float = 0.8
     # The geometric mean of that takes in each comparison at this rate. It starts from that of a new shape, unless the
     # wall has set off from rest before our eyes. A strain that leaps by `sudden_strain` in a frame may be a lens.
@@ -77,7 +79,7 @@ class WallLatch:
         self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
-        is_soft = self._aligner.is_soft(alignment.displacement_m)
+        is_soft = self._aligner.is_soft(alignment.displacement_m) and alignment.basis is Basis.WHOLE
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
         strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
         if self._strain is not None and not self._comparisons and strain > self._strain + WALL.sudden_strain:
@@ -106,9 +108,13 @@ class WallLatch:
 
     def _compare(self, search: Search, alignment: Alignment, period_s: float) -> None:
         self._since_s += period_s
+        if not self._aligner.is_soft(alignment.moved_m):
+            return
         if self._earlier and self._since_s < WALL.comparing_s:
             return
-        if change := self._earlier and self._aligner.change_of_shape(self._earlier, search, alignment.camera_T_world):
-            self._change *= (min(max(change, 0.1), 1.5) / self._change) ** WALL.change_rate
+        earlier = self._earlier
+        change = earlier and self._aligner.change_of_shape(earlier, search.pyramid, search.forecast, alignment)
+        if change is not None:
+            self._change *= (min(max(change, 0.07), 1.5) / self._change) ** WALL.change_rate
             self._comparisons += 1
         self._earlier, self._since_s = alignment, 0.0

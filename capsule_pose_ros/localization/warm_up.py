@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
-from capsule_pose_ros.tracking.forecast import Forecast
+from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
 from capsule_pose_ros.tracking.lens import LensProbe
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.tracking.places import Places
+from capsule_pose_ros.tracking.resting import fit_resting
+from capsule_pose_ros.tracking.sweep import Sweep
+from capsule_pose_ros.vision.fixed_pattern import BANDS, add_steps, subtract_stripes
 from capsule_pose_ros.vision.matching import matches_at
-from capsule_pose_ros.vision.patches import Patches
+from capsule_pose_ros.vision.patches import Patches, widen_in_depth
 from capsule_pose_ros.vision.picture import Picture
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.resection import resect
@@ -56,8 +60,14 @@ def _call_kernels(mapping: bool) -> None:
     blank = np.zeros((VIEW.height, VIEW.width, 3), np.uint8)
     pyramid, picture = build_pyramid(blank), Picture.from_bgr(blank)
     picture.change_to(picture)
-    Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), Forecast())
+    add_steps(picture.grey, np.zeros((2, BANDS, VIEW.width), np.float32))
+    subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
+    sweep, rows = Sweep(replace(VIEW, readout_s=1.0), VIEW), np.arange(len(matches))
+    forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m))
+    Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), forecast)
+    widen_in_depth(matches, rows, Pose.identity().matrix, points_m, points_m, np.zeros(len(rows), np.float32))
+    fit_resting(VIEW.matrix, Pose.identity(), points_m, matches, is_near=False)
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
     Places.empty().search(VIEW, pyramid, Map.empty())

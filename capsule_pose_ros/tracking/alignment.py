@@ -1,18 +1,18 @@
 """Aligns the map with one frame, from a rough pose to an exact one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
-from capsule_pose_ros.tracking.nonrigid import GLANCE, THOROUGH, fit_nonrigid
+from capsule_pose_ros.core.pose import Pose, unit
+from capsule_pose_ros.tracking.forecast import Basis, Forecast, SeenWall
+from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
+from capsule_pose_ros.tracking.wall_fit import WALL_FIT, Found, fit_hard, fit_plain, is_soft
 from capsule_pose_ros.vision.matching import match_all
-from capsule_pose_ros.vision.patches import Patches, PatchIndex
-from capsule_pose_ros.vision.resection import OUTLIERS, resect
+from capsule_pose_ros.vision.patches import Patches, PatchIndex, widen_in_depth
+from capsule_pose_ros.vision.resection import OUTLIERS, resect, step_between
 
 
 class AlignmentSettings(NamedTuple):
@@ -24,44 +24,28 @@ class AlignmentSettings(NamedTuple):
     min_matches: int = 6
     # The usual step of a resection, in radians and shares of the depth.
     stride: float = 0.025
-    # A match agrees with a fit within this squared Mahalanobis distance. It is lax, since the map has errors too.
-    agreeing_chi2: float = 20.0
-    # What a frame must show before its pose is believed. Mirrored and foreign views stay under half this support.
+    # What a frame must show to be aligned at all. Mirrored and foreign views very rarely reach this support.
     min_agreeing: int = 36
-    min_support: float = 0.3
+    min_support: float = 0.12
+    # With less than this, a wall that has moved by so many times what makes it soft may just as well be a wrong place.
+    sure_support: float = 0.3
+    doubtful_softness: float = 5.0
     # With this support, another pass would change little. Below it, the covariance grows with a power of the
     # shortfall.
     settled_support: float = 0.5
-    doubt_power: int = 4
-    # A wall that is displaced by more than this share of the depth counts as soft.
-    soft_share: float = 0.002
-    # A fit that needs under this share of that has found the pose, if it has this support: the rest is the view.
+    doubt_power: int = 3
+    # Nor would it after a dense grid that has moved the pose by less than this, in radians and shares of the depth.
+    settled_step: float = 0.012
+    # A fit that needs under this share of a soft wall's displacement has found the pose, if it has this support.
     rigid_share: float = 0.3
     rigid_support: float = 0.4
+    # Along a ray, a bent wall may be off by this many times its displacement.
+    unseen_sizes: float = 4.0
+    # Against the wall of an earlier frame, a match that misses this many times as much in chi-square is no outlier.
+    lenience: float = 3.0
 
 
 ALIGNMENT = AlignmentSettings()
-
-
-class SearchSettings(NamedTuple):
-    """How much work a frame gets. `Alignment` defines the support."""
-
-    # From afar, `WIDE` is repeated until its support is this good.
-    approached_support: float = 0.4
-    # After each try, a start below its entry is given up.
-    approach_supports: tuple[float, ...] = (0.02, 0.07, 0.1, 0.13)
-    # One try costs about this share of a pass.
-    approach_passes: float = 0.25
-    # From here up to a settled support, an alignment may be on its way to the right pose. It gets more passes while
-    # each multiplies its support by `min_progress`.
-    hopeless_support: float = 0.1
-    min_progress: float = 1.1
-    max_passes: int = 3
-    # This bounds the cost of a frame: after so many passes in all, each start that is still to be tried gets just one.
-    frame_passes: int = 4
-
-
-SEARCH = SearchSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +61,8 @@ WIDE = SearchGrid((0, 0, 28), 6, np.array([12.0, 8.0, 5.0, 3.0, 2.0]))
 COARSE = SearchGrid((0, 0, 40), 4, np.array([8.0, 5.0, 3.0, 2.0, 1.0]))
 MIDDLE = SearchGrid((0, 40, 60), 3, np.array([3.0, 2.0, 1.0, 0.5]))
 FINE = SearchGrid((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
-# For a wall that has moved, or a pose that has not settled: it looks farther, and does not cling to one part.
-LOOSE = SearchGrid((26, 30, 48), 3, np.array([3.0, 2.0, 1.5, 1.0]))
+# For a faint view, a wall that has moved, or a pose that has not settled. It looks farther, at more patches.
+DENSE = SearchGrid((26, 22, 32), 2, np.array([2.0, 1.5, 1.0, 0.5]))
 FROM_CLOSE = (FINE,)
 FROM_APPROACH = (MIDDLE, FINE)
 FROM_NEARBY = (COARSE, MIDDLE, FINE)
@@ -86,10 +70,11 @@ FROM_NEARBY = (COARSE, MIDDLE, FINE)
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """`covariance` is that of a pose step (see `resection`), and the next three are of the patches that agree.
+    """`covariance` is that of a pose step (see `resection`), and the next three are of the patches that bear the pose.
 
-    `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0.
-    `displacement_m` is how far the wall seems to have moved. Another pass would not change one that is `settled`.
+    `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0. It is 0
+    if too few agree. Another pass would not change an alignment that is `settled`. `WallFit` defines the next three,
+    and the `wall` is given if it has moved.
     """
 
     camera_T_world: Pose
@@ -98,37 +83,34 @@ class Alignment:
     points_m: np.ndarray
     matches: np.ndarray
     support: float
-    displacement_m: float
     settled: bool
+    moved_m: float
+    displacement_m: float
+    basis: Basis
+    wall: SeenWall | None
 
     @property
     def doubt(self) -> float:
         """Scales the covariance. The fit knows only the matches that were found, and may have bent to a wrong few."""
-        return max(ALIGNMENT.settled_support / max(self.support, SEARCH.hopeless_support), 1.0) ** ALIGNMENT.doubt_power
+        return max(ALIGNMENT.settled_support / self.support, 1.0) ** ALIGNMENT.doubt_power
 
 
 class GridMatches(NamedTuple):
-    """The patches that a grid found, of so many `tries`, and their squared Mahalanobis distances from its pose.
+    """What a grid `found`, of so many `tries`. The forecast's `shifts_px` have been taken out of the matches."""
 
-    The forecast's `shifts_px` have been taken out of the matches.
-    """
-
-    camera_T_world: Pose
-    chi2: np.ndarray
-    rows: np.ndarray
-    points_m: np.ndarray
-    matches: np.ndarray
+    found: Found
     shifts_px: np.ndarray
     tries: int
 
     def support(self, agreeing: np.ndarray) -> float:
-        return float(np.square(self.matches["correlation"]) @ agreeing / max(self.tries, 1))
+        return float(np.square(self.found.matches["correlation"]) @ agreeing / max(self.tries, 1))
 
 
 class Aligner:
     def __init__(self, patches: Patches, view: CameraModel, depth_m: float) -> None:
         self._view, self._matrix, self._depth_m = view, view.matrix, depth_m
-        self._strides = ALIGNMENT.stride * np.repeat([depth_m, 1.0], 3)
+        self._units = np.repeat([depth_m, 1.0], 3)
+        self._strides = ALIGNMENT.stride * self._units
         self.use(PatchIndex(patches, view))
 
     def use(self, index: PatchIndex) -> None:
@@ -136,69 +118,70 @@ class Aligner:
         self._index, self._patches = index, index.patches
 
     def is_soft(self, displacement_m: float) -> bool:
-        return displacement_m > ALIGNMENT.soft_share * self._depth_m
+        return is_soft(displacement_m, self._depth_m)
+
+    def accepts(self, alignment: Alignment) -> bool:
+        is_bent = self.is_soft(alignment.moved_m / ALIGNMENT.doubtful_softness) and alignment.basis is Basis.WHOLE
+        return alignment.support >= (ALIGNMENT.sure_support if is_bent else ALIGNMENT.min_support)
 
     def approach(self, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
         """One step from afar: a nearer pose, and its support."""
-        found = self._match(WIDE, pyramid, start, self._index.nearby(start), Forecast())
-        return found.camera_T_world, found.support(found.chi2 < OUTLIERS.half_weight_chi2)
+        grid = self._match(WIDE, pyramid, start, self._index.nearby(start), Forecast())
+        return grid.found.camera_T_world, grid.support(grid.found.chi2 < OUTLIERS.half_weight_chi2)
 
     def run(
         self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, forecast: Forecast
     ) -> Alignment | None:
         """One pass."""
-        pose, nearby = start, self._index.nearby(start, ALIGNMENT.margin_px)
+        pose, nearby = start, self._index.nearby(start, ALIGNMENT.margin_px, grazing=DENSE in grids)
         for grid in grids:
-            found = self._match(grid, pyramid, pose, nearby, forecast)
-            pose = found.camera_T_world
-        if len(found.matches) < ALIGNMENT.min_agreeing:
+            last = self._match(grid, pyramid, start := pose, nearby, forecast)
+            pose, _, rows, points_m, matches = found = last.found
+        if len(matches) < ALIGNMENT.min_agreeing:
             return None
         # The fit is of the wall as it was mapped, and as a global shutter would show it.
-        restored_px = found.shifts_px - forecast.shutter_shifts_px(pose, found.points_m)
-        found.matches["x"] += restored_px[:, 0]
-        found.matches["y"] += restored_px[:, 1]
-        effort = THOROUGH if grid is LOOSE else GLANCE
-        fit = fit_nonrigid(
-            self._matrix,
-            pose,
-            found.points_m,
-            found.matches,
-            found.chi2,
-            self._depth_m,
-            forecast.displacement_m,
-            effort,
-        )
-        agreeing = fit.chi2 < ALIGNMENT.agreeing_chi2
-        support = found.support(agreeing)
-        needed = (
-            ALIGNMENT.settled_support if self.is_soft(fit.size_m / ALIGNMENT.rigid_share) else ALIGNMENT.rigid_support
-        )
-        settled = support > needed and (grid is LOOSE or not self.is_soft(fit.size_m))
-        rows, points_m, matches = found.rows[agreeing], found.points_m[agreeing], found.matches.compress(agreeing)
-        return Alignment(fit.camera_T_world, fit.covariance, rows, points_m, matches, support, fit.size_m, settled)
+        restored_px = last.shifts_px - forecast.shutter_shifts_px(pose, points_m)
+        matches["x"] += restored_px[:, 0]
+        matches["y"] += restored_px[:, 1]
+        fit = (fit_hard if grid is DENSE else fit_plain)(self._matrix, found, self._depth_m, forecast)
+        agreeing, bearing, support, wall = fit.agreeing, fit.bearing, last.support(fit.agreeing), None
+        if grid is DENSE:
+            step = np.abs(step_between(start, pose) / self._units).max()
+            settled = support > ALIGNMENT.settled_support or step < ALIGNMENT.settled_step
+        else:
+            is_rigid = not self.is_soft(fit.moved_m / ALIGNMENT.rigid_share)
+            needed = ALIGNMENT.rigid_support if is_rigid else ALIGNMENT.settled_support
+            settled = support > needed and not self.is_soft(fit.moved_m)
+        pose, sizes_m = fit.camera_T_world, (fit.moved_m, fit.displacement_m)
+        if self.is_soft(fit.moved_m):
+            wall = SeenWall.of(self._view, pose, rows[agreeing], points_m[agreeing], matches.compress(agreeing))
+        support *= np.count_nonzero(agreeing) >= ALIGNMENT.min_agreeing
+        borne = rows[bearing], points_m[bearing], matches.compress(bearing)
+        return Alignment(pose, fit.covariance, *borne, support, settled, *sizes_m, fit.basis, wall)
 
-    def change_of_shape(self, earlier: Alignment, search: "Search", camera_T_world: Pose) -> float | None:
-        """How a frame misfits the wall as an earlier frame saw it, as a share of how it misfits the map.
+    def change_of_shape(
+        self, earlier: Alignment, pyramid: np.ndarray, forecast: Forecast, now: Alignment
+    ) -> float | None:
+        """How far the wall has moved since an earlier frame saw it, as a share of how far it is from the map.
 
-        That is near 0 for a wall that keeps a new shape, and 1 or more for one that moves. None if too few patches
-        are seen in both frames.
+        That is near 0 for a wall that keeps a new shape. None if too few patches are seen in both frames.
         """
-        shifts_px = search.forecast.shutter_shifts_px(camera_T_world, earlier.points_m)
-        matches = match_all(
-            search.pyramid, self._patches, earlier.rows, self._matrix, camera_T_world, LOOSE.radius, shifts_px
-        )
+        pose, matrix = now.camera_T_world, self._matrix
+        shifts_px = forecast.shutter_shifts_px(pose, earlier.points_m)
+        matches = match_all(pyramid, self._patches, earlier.rows, matrix, pose, MIDDLE.radius, shifts_px)
         found = matches["found"]
         if np.count_nonzero(found) < ALIGNMENT.min_agreeing:
             return None
-        mapped_m, moves_m = (each[found] for each in self.seen_wall(earlier))
-        as_seen, as_mapped = (
-            resect(self._matrix, camera_T_world, points_m, matches[found], LOOSE.slacks_px, self._strides).chi2
-            for points_m in (mapped_m + moves_m, mapped_m)
-        )
-        return float(np.median(as_seen) / np.median(as_mapped))
-
-    def seen_wall(self, alignment: Alignment) -> SeenWall:
-        return SeenWall.of(self._view, alignment.camera_T_world, alignment.points_m, alignment.matches)
+        wall = SeenWall.of(self._view, earlier.camera_T_world, earlier.rows, earlier.points_m, earlier.matches)
+        seen_m, matches = (wall.points_m + wall.moves_m)[found], matches.compress(found)
+        # The earlier frame could not see how far the wall had moved along its rays.
+        rays = unit(seen_m - earlier.camera_T_world.inverse().position_m).astype(np.float32)
+        sigmas = (ALIGNMENT.unseen_sizes * earlier.moved_m / pose.apply(seen_m)[:, 2]).astype(np.float32)
+        widen_in_depth(matches, np.arange(len(matches)), matrix @ pose.matrix, seen_m, rays, sigmas)
+        pose, chi2 = resect(matrix, pose, seen_m, matches, MIDDLE.slacks_px, self._strides)
+        change = fit_nonrigid(matrix, pose, seen_m, matches, chi2 / ALIGNMENT.lenience, self._depth_m, 0.0, GLANCE)
+        # From another side, a rigid wall seems to have changed by half of what makes one soft.
+        return max(change.size_m - WALL_FIT.soft_share * self._depth_m / 2, 0.0) / now.moved_m
 
     def _match(
         self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, nearby: np.ndarray, forecast: Forecast
@@ -216,47 +199,6 @@ class Aligner:
             pose, chi2 = start, np.full(len(matches), np.inf)
         else:
             pose, chi2 = resect(self._matrix, start, points_m, matches, grid.slacks_px, self._strides)
-        return GridMatches(pose, chi2, rows, points_m, matches, shifts_px, int(np.count_nonzero(tried["visible"])))
-
-
-class Search:
-    """All the alignments of one frame."""
-
-    def __init__(self, aligner: Aligner, pyramid: np.ndarray, forecast: Forecast | None = None) -> None:
-        self._aligner, self.pyramid, self.forecast = aligner, pyramid, forecast or Forecast()
-        self.passes_run = 0.0
-
-    def align_from_afar(
-        self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True
-    ) -> Alignment | None:
-        """Gives up early on a start that the frame does not bear out, or that leads to a pose that is not wanted."""
-        pose = camera_T_world
-        for least_support in SEARCH.approach_supports if is_wanted(pose) else ():
-            self.passes_run += SEARCH.approach_passes
-            pose, support = self._aligner.approach(self.pyramid, pose)
-            if support <= least_support:
-                return None
-            if support > SEARCH.approached_support:
-                break
-        return self.align(pose, FROM_APPROACH) if is_wanted(pose) else None
-
-    def align(
-        self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
-    ) -> Alignment | None:
-        """None unless the frame bears the result out."""
-        if self._aligner.is_soft(self.forecast.displacement_m):
-            grids = (*grids[:-1], LOOSE)
-        last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
-        result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
-        while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
-            to_beat = SEARCH.min_progress * result.support
-            result = self._run((MIDDLE, LOOSE), result.camera_T_world)
-        return (
-            result
-            if result and len(result.points_m) >= ALIGNMENT.min_agreeing and result.support >= ALIGNMENT.min_support
-            else None
+        return GridMatches(
+            Found(pose, chi2, rows, points_m, matches), shifts_px, int(np.count_nonzero(tried["visible"]))
         )
-
-    def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
-        self.passes_run += 1
-        return self._aligner.run(grids, self.pyramid, start, self.forecast)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -18,26 +19,43 @@ from capsule_pose_ros.vision.view import pixel_rays
 REACH = 0.2
 
 
-class SeenWall(NamedTuple):
-    """Points (n, 3) of the map, and how far from them one frame saw the wall. It cannot see a move along its rays."""
+class Basis(Enum):
+    """What a pose is fitted to."""
 
+    WHOLE = "all of the wall in view, rigid or swaying"
+    RESTING = "the part of the wall that rests while the remainder moves"
+    CARRIED = "the wall as the last frame saw it, since a resting part was last in view"
+
+
+class SeenWall(NamedTuple):
+    """Rows of the map, their points, and how far from those one frame saw the wall. It sees no move along its rays."""
+
+    rows: np.ndarray
     points_m: np.ndarray
     moves_m: np.ndarray
 
     @staticmethod
-    def of(view: CameraModel, camera_T_world: Pose, points_m: np.ndarray, matches: np.ndarray) -> SeenWall:
+    def of(
+        view: CameraModel, camera_T_world: Pose, rows: np.ndarray, points_m: np.ndarray, matches: np.ndarray
+    ) -> SeenWall:
         seen_m = pixel_rays(view, pixels_of(matches)) * camera_T_world.apply(points_m)[:, 2:]
-        return SeenWall(points_m, (camera_T_world.inverse().apply(seen_m) - points_m).astype(np.float32))
+        return SeenWall(rows, points_m, (camera_T_world.inverse().apply(seen_m) - points_m).astype(np.float32))
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The wall is known to move by `displacement_m` or more. `wall` is given once it has left the map."""
+    """The wall is known to move by `moved_m` or more, and `wall` is given once it has left the map.
+
+    Unless the last pose had the whole wall as its `basis`, `carried` is its covariance as it will have grown by this
+    frame. A view that `is_hard` is faint or moves, and needs more patches.
+    """
 
     sweep: Sweep | None = None
-    displacement_m: float = 0.0
+    moved_m: float = 0.0
     wall: SeenWall | None = None
-    rests: bool = False
+    basis: Basis = Basis.WHOLE
+    carried: np.ndarray | None = None
+    is_hard: bool = False
 
     def shutter_shifts_px(self, camera_T_world: Pose, points_m: np.ndarray) -> np.ndarray:
         return self.sweep.shifts_px(camera_T_world, points_m) if self.sweep else np.zeros((len(points_m), 2))

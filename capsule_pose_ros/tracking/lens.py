@@ -34,7 +34,7 @@ class LensFit(NamedTuple):
     taken out. Either is about 1 or less if nothing else is wrong, and another error `e` leaves more by
     `(e - error) @ information @ (e - error)`. An error has moved the pose by `leak @ error`.
 
-    Whatever the lens, the matches ask for a readout that is `shortfall_s` longer, with an inverse variance of `weight`.
+    With the lens as it is, the matches ask for a readout that is `shortfall_s` longer, with that `weight`.
     """
 
     error: np.ndarray
@@ -120,14 +120,16 @@ def _fit(
         absorbed = np.linalg.solve(normal[:6, :6], normal[:6, 6:])
         reduced = normal[6:, 6:] - np.ascontiguousarray(normal[6:, :6]) @ absorbed
         information, pull = reduced[:-2, :-2] / freedom, reduced[:-2, -1] / freedom
-        mimicked, step = np.linalg.solve(information + RIDGE * np.eye(LENS_TERMS), reduced[:-2, -2:] / freedom).T.copy()
-        misfit = misfit if iteration else reduced[-1, -1] / freedom
+        step = np.linalg.solve(information + RIDGE * np.eye(LENS_TERMS), pull)
+        if not iteration:
+            misfit, shortfall_s = reduced[-1, -1] / freedom, reduced[-2, -1] / (reduced[-2, -2] + 1e-12)
+            # A frame that the readout does not explain says little about it.
+            unexplained = max(misfit - shortfall_s * reduced[-2, -1] / freedom, 1.0)
+            weight = reduced[-2, -2] / (NONRIGID.noise_scale * unexplained**6)
         left_over = reduced[-1, -1] / freedom - pull @ step
         error = np.clip(error + step, -LARGEST_ERROR, LARGEST_ERROR)
         leak = np.ascontiguousarray(absorbed[:, :-2])
         if np.abs(step).max() < SETTLED_ERROR:
             break
         apply_step(camera_T_world, absorbed[:, -1] - leak @ step)
-    own, pulled = reduced[-2, -2:] - mimicked @ np.ascontiguousarray(reduced[:-2, -2:])
-    weight = own / (NONRIGID.noise_scale * max(left_over, 1.0) ** 2)
-    return error, information, misfit, left_over, leak, pulled / (own + 1e-12), weight
+    return error, information, misfit, left_over, leak, shortfall_s, weight

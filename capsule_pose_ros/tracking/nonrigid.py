@@ -45,7 +45,9 @@ class Effort:
 
 
 GLANCE = Effort(8, 1)
-THOROUGH = Effort(24, 3)
+THOROUGH = Effort(24, 2)
+# The last frame has told the size already.
+FOLLOWING = Effort(20, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +69,12 @@ def fit_nonrigid(
     depth_m: float,
     least_size_m: float,
     effort: Effort,
+    doubt: float = 0.0,
 ) -> NonRigidFit:
-    """`start` is the rigid fit's camera_T_world, and its `chi2` gives the matches their first weights."""
+    """`start` is the rigid fit's camera_T_world, and its `chi2` gives the matches their first weights.
+
+    The size is the largest whose log likelihood, doubled, is within `doubt` of the best.
+    """
     basis, left_over = _basis(points_m, depth_m, effort.knots)
     size_m, variances = least_size_m, np.maximum(SIZES * depth_m, least_size_m)[:, None] ** 2
     for _ in range(effort.rounds):
@@ -80,7 +86,8 @@ def fit_nonrigid(
         # The modes of displacement that no pose step can mimic, and how strongly the matches pull on each.
         stiffness, modes = np.linalg.eigh(reduced[:, :-1])
         loads, spreads = reduced[:, -1] @ modes, 1 / (np.maximum(stiffness, 0) + 1 / variances)
-        best = np.argmax(spreads @ loads**2 + np.log(spreads / variances).sum(axis=1))
+        scores = spreads @ loads**2 + np.log(spreads / variances).sum(axis=1)
+        best = np.flatnonzero(scores >= scores.max() - doubt)[-1]
         size_m, shape = float(variances[best, 0] ** 0.5), np.append(modes @ (spreads[best] * loads), -1.0)
         step = np.concatenate([-absorbed @ shape, shape])
         squares = np.square(design[0] @ step)

@@ -58,6 +58,11 @@ class Sweep:
         if not 0 < self._elapsed_s <= SWEEP.longest_period_s:
             self.forget_track()
 
+    @property
+    def speed_m_s(self) -> float:
+        """Between the last two frames."""
+        return 0.0 if self._last_rate is None else float(np.linalg.norm(self._last_rate[:3]))
+
     def rate(self, camera_T_world: Pose) -> np.ndarray:
         """Pose steps a second (6,) at this frame, if that is its pose. Zero for the first frame of a track."""
         if self._last_T_world is None:

@@ -19,8 +19,14 @@ class VisibilitySettings(NamedTuple):
 
     # Shading and small folds change with the viewpoint: a patch is tried up to this far from its usual line of sight.
     min_view_cosine: float = float(np.cos(np.radians(55.0)))
+    # A capsule that lies on the wall may have nothing better than this.
+    grazing_cosine: float = float(np.cos(np.radians(75.0)))
+    # The wall is not flat, so such a view finds a patch elsewhere: by this many texels, times 1 less that cosine.
+    relief_texels: float = 1.3
     # A texel must cover this many pixels of the level on which it is matched, and up to twice as many.
     min_texel_px: float = 0.7
+    # Close to the wall, the coarsest level has to serve for texels of up to so many pixels of the view.
+    max_texel_px: float = 9.0
 
 
 VISIBILITY = VisibilitySettings()
@@ -48,7 +54,7 @@ class Patches(NamedTuple):
 
 
 class PatchIndex:
-    """Finds the patches worth matching from a pose."""
+    """Finds the patches worth matching from a pose. With `grazing`, also those that it sees from well aside."""
 
     def __init__(self, patches: Patches, view: CameraModel) -> None:
         self._view, self._matrix = view, view.matrix
@@ -57,12 +63,15 @@ class PatchIndex:
         sizes_m = np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
         self._columns = np.vstack([patches.points_m.T, patches.sights.T, sizes_m]).astype(np.float32, order="C")
 
-    def nearby(self, camera_T_world: Pose, margin_px: float = 0.0) -> np.ndarray:
+    def nearby(self, camera_T_world: Pose, margin_px: float = 0.0, grazing: bool = False) -> np.ndarray:
         """The rows of the patches in view, or within `margin_px` of it."""
         view = self._view
         projection = (self._matrix @ camera_T_world.matrix).astype(np.float32)
         eye_m = camera_T_world.inverse().position_m.astype(np.float32)
-        return np.flatnonzero(_in_view(self._columns, projection, eye_m, view.fx, view.width, view.height, margin_px))
+        cosine = VISIBILITY.grazing_cosine if grazing else VISIBILITY.min_view_cosine
+        return np.flatnonzero(
+            _in_view(self._columns, projection, eye_m, view.fx, view.width, view.height, margin_px, cosine)
+        )
 
     def best(self, rows: np.ndarray, camera_T_world: Pose, cells_px: tuple[int, ...]) -> np.ndarray:
         """Of `rows`, the most promising patch in each cell of a grid on each level. A cell size of 0 skips a level."""
@@ -71,7 +80,9 @@ class PatchIndex:
         return _best_in_cells(self.patches, rows, projection, eye_m, view.width, view.height, np.array(cells_px))
 
     def widen(self, matches: np.ndarray, rows: np.ndarray, camera_T_world: Pose) -> None:
-        """Adds the doubt about those patches' own places to their matches. A finished map has none."""
+        """Adds to their matches the doubt that comes of seeing those patches from an unusual side."""
+        eye_m = camera_T_world.inverse().position_m
+        _widen(matches, rows, eye_m, self.patches.points_m, self.patches.sights)
 
 
 @kernel
@@ -85,7 +96,7 @@ def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.nda
             down += projection[i, j] * axes_m[row, 1, j]
             centre += projection[i, j] * points_m[row, j]
         h[i, 0], h[i, 1], h[i, 2] = across, down, centre
-    if not h[2, 2] > 2 * PATCH_TEXELS * (abs(h[2, 0]) + abs(h[2, 1])):
+    if not h[2, 2] > 1.1 * PATCH_TEXELS * (abs(h[2, 0]) + abs(h[2, 1])):
         return -1
     xu, xv, yu, yv = texel_steps(h)
     area_px = xu * yv - xv * yu
@@ -95,7 +106,7 @@ def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.nda
     for level in range(LEVELS):
         if area_px < (VISIBILITY.min_texel_px * (2 << level)) ** 2:
             return level
-    return -1
+    return LEVELS - 1 if area_px < VISIBILITY.max_texel_px**2 else -1
 
 
 @kernel
@@ -112,11 +123,58 @@ def texel_steps(h: np.ndarray) -> tuple[float, float, float, float]:
 
 
 @kernel
+def widen_in_depth(
+    matches: np.ndarray, rows: np.ndarray, p: np.ndarray, points_m: np.ndarray, sights: np.ndarray, sigmas: np.ndarray
+) -> None:
+    """Widens the matches of those rows, whose points are in doubt along their `sights` by `sigmas` of their depth."""
+    at, along = np.empty(3), np.empty(3)
+    for k, row in enumerate(rows):
+        for i in range(3):
+            at[i], along[i] = p[i, 3], 0.0
+            for j in range(3):
+                at[i] += p[i, j] * points_m[row, j]
+                along[i] += p[i, j] * sights[row, j] * sigmas[row]
+        x, y, match = along[0] - at[0] / at[2] * along[2], along[1] - at[1] / at[2] * along[2], matches[k]
+        a, b = match["xx"] * x + match["xy"] * y, match["xy"] * x + match["yy"] * y
+        share = 1 / (1 + a * x + b * y)
+        match["xx"] -= share * a * a
+        match["xy"] -= share * a * b
+        match["yy"] -= share * b * b
+
+
+@kernel
+def _widen(matches: np.ndarray, rows: np.ndarray, eye_m: np.ndarray, points_m: np.ndarray, sights: np.ndarray) -> None:
+    for k, row in enumerate(rows):
+        m, cosine = matches[k], _view_cosine(points_m, sights, row, eye_m)
+        variance = (VISIBILITY.relief_texels * (1 - cosine) * (1 << m["level"])) ** 2
+        extra = variance * (m["xx"] * m["yy"] - m["xy"] ** 2)
+        shrink = 1 / (1 + variance * (m["xx"] + m["yy"] + extra))
+        m["xx"], m["xy"], m["yy"] = shrink * (m["xx"] + extra), shrink * m["xy"], shrink * (m["yy"] + extra)
+
+
+@kernel
+def _view_cosine(points_m: np.ndarray, sights: np.ndarray, row: int, eye_m: np.ndarray) -> float:
+    along, square = 0.0, 0.0
+    for j in range(3):
+        offset = points_m[row, j] - eye_m[j]
+        along += offset * sights[row, j]
+        square += offset * offset
+    return along / np.sqrt(square)
+
+
+@kernel
 def _in_view(
-    columns: np.ndarray, p: np.ndarray, eye_m: np.ndarray, focal_px: float, width: int, height: int, margin_px: float
+    columns: np.ndarray,
+    p: np.ndarray,
+    eye_m: np.ndarray,
+    focal_px: float,
+    width: int,
+    height: int,
+    margin_px: float,
+    min_cosine: float,
 ) -> np.ndarray:
     low, right, bottom = np.float32(-margin_px), np.float32(width + margin_px), np.float32(height + margin_px)
-    reach, cosine = np.float32(focal_px / (0.6 * VISIBILITY.min_texel_px)), np.float32(VISIBILITY.min_view_cosine)
+    reach, cosine = np.float32(focal_px / (0.6 * VISIBILITY.min_texel_px)), np.float32(min_cosine)
     seen = np.empty(columns.shape[1], np.bool_)
     for i in range(len(seen)):
         x, y, z = columns[0, i], columns[1, i], columns[2, i]
@@ -154,12 +212,7 @@ def _best_in_cells(
         x, y, rim_px = h[0, 2] / h[2, 2], h[1, 2] / h[2, 2], 3 << level
         if not (rim_px < x < width - rim_px and rim_px < y < height - rim_px):
             continue
-        along, square = 0.0, 0.0
-        for j in range(3):
-            offset = points_m[row, j] - eye_m[j]
-            along += offset * sights[row, j]
-            square += offset * offset
-        score = qualities[row] * (along / np.sqrt(square) - VISIBILITY.min_view_cosine)
+        score = qualities[row] * (_view_cosine(points_m, sights, row, eye_m) - VISIBILITY.grazing_cosine) ** 2
         cell_px = cells_px[level]
         cell = first_cell[level] + int(y / cell_px) * columns[level] + int(x / cell_px)
         if score > scores[cell]:

@@ -44,12 +44,16 @@ class Picture(NamedTuple):
     band: np.ndarray
 
     @staticmethod
-    def from_bgr(image_bgr: np.ndarray) -> Picture:
+    def from_bgr(image_bgr: np.ndarray, mask: np.ndarray | None = None) -> Picture:
+        """The band is left blank where `mask`, of any size, is 0."""
         size = tuple(max(side // max(round(side / SIDE_PX), 1), 8 * BLOCKS) for side in image_bgr.shape[1::-1])
         if size != image_bgr.shape[1::-1]:
             image_bgr = cv2.resize(image_bgr, size, interpolation=cv2.INTER_NEAREST)
         grey = cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY)
-        return Picture(grey, _band(grey.astype(np.float32)))
+        band = _band(grey.astype(np.float32))
+        if mask is not None:
+            band *= cv2.resize(mask, band.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        return Picture(grey, band)
 
     def distance(self, other: Picture) -> float:
         """Every fourth row is enough to pick the likest of a few pictures."""

@@ -20,11 +20,33 @@ def estimates(localizer, clip):
     return list(map(localizer.localize, map(Frame, clip.truth.stamps_ns.tolist(), clip.images)))
 
 
-@pytest.mark.parametrize(("focal", "centre_px"), [(1.33, 0), (0.75, 0), (1.1, 0), (0.9, 0), (1.05, 0), (1, 5)])
-def test_a_wrong_lens_is_held_and_named_within_two_seconds(model, clip, focal, centre_px):
-    outcome = localize(model, clip.miscalibrated(focal, centre_px))
+@pytest.mark.parametrize("focal", [1.33, 0.75])
+def test_another_lens_is_held_and_named_within_two_seconds(model, clip, focal):
+    outcome = localize(model, clip.miscalibrated(focal))
     assert outcome.wrong == 0
     assert set(outcome.reasons[30:]) == {Reason.WRONG_LENS.value}
+
+
+@pytest.mark.parametrize(("focal", "centre_px"), [(1.1, 0), (0.9, 0), (1.05, 0), (1, 5)])
+def test_a_lens_that_has_drifted_is_corrected_within_two_seconds(model, clip, focal, centre_px):
+    found = estimates(Localizer(model, clip.miscalibrated(focal, centre_px).camera), clip)
+    errors_m = [
+        each.fix and each.fix.world_T_camera.position_m - clip.truth.positions_m[n] for n, each in enumerate(found)
+    ]
+    assert all(each.fix for each in found[30:])
+    assert np.median(np.linalg.norm(errors_m[30:], axis=1)) < 0.0002
+    assert all(error_m is None or np.linalg.norm(error_m) < 0.005 for error_m in errors_m)
+    lens = found[-1].fix.corrected_lens
+    np.testing.assert_allclose([lens.fx, lens.cx], [clip.camera.fx, clip.camera.cx], rtol=0.01)
+
+
+def test_a_sound_lens_is_left_alone(model, clip):
+    assert {each.fix.corrected_lens for each in estimates(Localizer(model, clip.camera), clip)} == {None}
+
+
+def test_a_correction_is_not_believed_from_one_view(model, capsule):
+    outcome = localize(model, film(capsule, 45, 15, np.zeros_like).miscalibrated(1.08))
+    assert set(outcome.reasons[20:]) == {Reason.WRONG_LENS.value}
 
 
 @pytest.mark.parametrize(("focal", "centre_px"), [(0.98, 0), (1.02, 0), (1, 2)])
@@ -34,11 +56,10 @@ def test_a_slightly_wrong_lens_widens_the_covariance(model, clip, focal, centre_
     assert outcome.coverage >= 0.9
 
 
-@pytest.mark.parametrize("focal", [0.94, 1.33])
-def test_the_lens_error_is_measured(model, clip, focal):
-    localizer = Localizer(model, clip.miscalibrated(focal).camera)
+def test_the_error_of_another_lens_is_measured(model, clip):
+    localizer = Localizer(model, clip.miscalibrated(1.33).camera)
     estimates(localizer, clip)
-    assert localizer.solver.lens.error[0] == pytest.approx(1 - focal, rel=0.2)
+    assert localizer.solver.lens.error[0] == pytest.approx(-0.33, rel=0.2)
 
 
 @pytest.mark.parametrize(("wavelength_m", "seed"), [(0.07, 0), (0.1, 1), (0.12, 2), (0.14, 3)])

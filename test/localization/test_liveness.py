@@ -10,6 +10,7 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.localization.liveness import Liveness
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+from capsule_pose_ros.vision.picture import Picture
 
 ONSET = 20
 
@@ -50,7 +51,7 @@ def resting(capsule):
 
 def stale_frames(clip):
     liveness = Liveness()
-    return np.array([liveness.is_stale(image, 1 / clip.rate_hz) for image in clip.images])
+    return np.array([liveness.is_stale(Picture.from_bgr(image), 1 / clip.rate_hz) for image in clip.images])
 
 
 @pytest.mark.parametrize("freeze", FREEZES)

@@ -1,0 +1,70 @@
+"""Decides how many passes of alignment a frame gets, and from which grids."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.tracking.alignment import DENSE, FROM_APPROACH, MIDDLE, Aligner, Alignment, SearchGrid
+from capsule_pose_ros.tracking.forecast import Forecast
+
+
+class SearchSettings(NamedTuple):
+    """How much work a frame gets. `Alignment` defines the support."""
+
+    # From afar, `WIDE` is repeated until its support is this good.
+    approached_support: float = 0.4
+    # After each try, a start below its entry is given up.
+    approach_supports: tuple[float, ...] = (0.02, 0.07, 0.1, 0.13)
+    # One try costs about this share of a pass.
+    approach_passes: float = 0.25
+    # From here up to a settled support, an alignment may be on its way to the right pose. It gets more passes while
+    # each multiplies its support by `min_progress`.
+    hopeless_support: float = 0.07
+    min_progress: float = 1.1
+    max_passes: int = 3
+    # This bounds the cost of a frame: after so many passes in all, each start that is still to be tried gets just one.
+    frame_passes: int = 4
+
+
+SEARCH = SearchSettings()
+
+
+class Search:
+    """All the alignments of one frame."""
+
+    def __init__(self, aligner: Aligner, pyramid: np.ndarray, forecast: Forecast | None = None) -> None:
+        self._aligner, self.pyramid, self.forecast = aligner, pyramid, forecast or Forecast()
+        self.passes_run = 0.0
+
+    def align_from_afar(
+        self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True
+    ) -> Alignment | None:
+        """Gives up early on a start that the frame does not bear out, or that leads to a pose that is not wanted."""
+        pose = camera_T_world
+        for least_support in SEARCH.approach_supports if is_wanted(pose) else ():
+            self.passes_run += SEARCH.approach_passes
+            pose, support = self._aligner.approach(self.pyramid, pose)
+            if support <= least_support:
+                return None
+            if support > SEARCH.approached_support:
+                break
+        return self.align(pose, FROM_APPROACH) if is_wanted(pose) else None
+
+    def align(
+        self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
+    ) -> Alignment | None:
+        """None unless the frame bears the result out."""
+        if self.forecast.is_hard:
+            grids = (*grids[:-1], DENSE)
+        last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
+        result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
+        while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
+            to_beat = SEARCH.min_progress * result.support
+            result = self._run((MIDDLE, DENSE), result.camera_T_world)
+        return result if result and self._aligner.accepts(result) else None
+
+    def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
+        self.passes_run += 1
+        return self._aligner.run(grids, self.pyramid, start, self.forecast)
