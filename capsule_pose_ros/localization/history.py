@@ -7,7 +7,6 @@ import numpy as np
 from capsule_pose_ros.tracking.alignment import ALIGNMENT, Alignment
 from capsule_pose_ros.tracking.forecast import Basis, Forecast
 from capsule_pose_ros.tracking.sweep import Sweep
-from capsule_pose_ros.tracking.wall_fit import is_soft
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,7 @@ class History:
             per_s = HISTORY.drift_per_s + HISTORY.drift_per_distance * self._sweep.speed_m_s / distance_m
             drift = per_s * self._elapsed_s * self._moved_m / np.repeat([1.0, distance_m], 3)
             carried = last.covariance + np.diag(drift * (drift + 2 * np.sqrt(last.covariance.diagonal())))
-        is_hard = is_soft(moved_m, self._depth_m) or last.support < HISTORY.faint_support
-        return Forecast(self._sweep, moved_m, last.wall, last.basis, carried, is_hard)
+        return Forecast(self._sweep, moved_m, last.wall, last.basis, carried, last.support < HISTORY.faint_support)
 
     def has_slipped(self, alignment: Alignment) -> bool:
         return alignment.support < min(

@@ -33,7 +33,7 @@ class AlignmentSettings(NamedTuple):
     # With this support, another pass would change little. Below it, the covariance grows with a power of the
     # shortfall.
     settled_support: float = 0.5
-    doubt_power: int = 3
+    doubt_power: int = 4
     # Nor would it after a dense grid that has moved the pose by less than this, in radians and shares of the depth.
     settled_step: float = 0.012
     # A fit that needs under this share of a soft wall's displacement has found the pose, if it has this support.
@@ -63,6 +63,8 @@ MIDDLE = SearchGrid((0, 40, 60), 3, np.array([3.0, 2.0, 1.0, 0.5]))
 FINE = SearchGrid((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
 # For a faint view, a wall that has moved, or a pose that has not settled. It looks farther, at more patches.
 DENSE = SearchGrid((26, 22, 32), 2, np.array([2.0, 1.5, 1.0, 0.5]))
+# In a faint view, the few patches of the coarse grids would throw the pose off.
+DENSE_MIDDLE = SearchGrid((0, 24, 32), 3, MIDDLE.slacks_px)
 FROM_CLOSE = (FINE,)
 FROM_APPROACH = (MIDDLE, FINE)
 FROM_NEARBY = (COARSE, MIDDLE, FINE)

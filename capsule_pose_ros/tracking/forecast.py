@@ -47,7 +47,7 @@ class Forecast:
     """The wall is known to move by `moved_m` or more, and `wall` is given once it has left the map.
 
     Unless the last pose had the whole wall as its `basis`, `carried` is its covariance as it will have grown by this
-    frame. A view that `is_hard` is faint or moves, and needs more patches.
+    frame. A view that `is_faint` needs more patches.
     """
 
     sweep: Sweep | None = None
@@ -55,7 +55,7 @@ class Forecast:
     wall: SeenWall | None = None
     basis: Basis = Basis.WHOLE
     carried: np.ndarray | None = None
-    is_hard: bool = False
+    is_faint: bool = False
 
     def shutter_shifts_px(self, camera_T_world: Pose, points_m: np.ndarray) -> np.ndarray:
         return self.sweep.shifts_px(camera_T_world, points_m) if self.sweep else np.zeros((len(points_m), 2))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.tracking.alignment import DENSE, FROM_APPROACH, MIDDLE, Aligner, Alignment, SearchGrid
+from capsule_pose_ros.tracking.alignment import DENSE, DENSE_MIDDLE, FROM_APPROACH, Aligner, Alignment, SearchGrid
 from capsule_pose_ros.tracking.forecast import Forecast
 
 
@@ -56,13 +56,15 @@ class Search:
         self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
     ) -> Alignment | None:
         """None unless the frame bears the result out."""
-        if self.forecast.is_hard:
+        if self.forecast.is_faint:
+            grids = (DENSE_MIDDLE, DENSE)
+        elif self._aligner.is_soft(self.forecast.moved_m):
             grids = (*grids[:-1], DENSE)
         last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
         result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
         while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
             to_beat = SEARCH.min_progress * result.support
-            result = self._run((MIDDLE, DENSE), result.camera_T_world)
+            result = self._run((DENSE_MIDDLE, DENSE), result.camera_T_world)
         return result if result and self._aligner.accepts(result) else None
 
     def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
