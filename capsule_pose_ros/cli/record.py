@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
             def is_done() -> bool:
                 elapsed_s = recorder.elapsed_s
                 is_late = elapsed_s >= arguments.seconds if elapsed_s else time.monotonic() > give_up_s
-                return supervisor.poll() or is_late or recorder.must_end
+                return supervisor.poll() or (is_late and not (elapsed_s and recorder.awaits_mocap)) or recorder.must_end
 
             spin(recorder, is_done)
             if recorder.elapsed_s or not supervisor.has_failed:

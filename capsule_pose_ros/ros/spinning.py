@@ -47,5 +47,6 @@ def spin(node: LeanNode, is_done: Callable[[], bool] = lambda: False) -> None:
     # A full collection of all that the imports made would hold up a frame for tens of milliseconds.
     gc.freeze()
     sys.setswitchinterval(THREAD_SWITCH_S)
-    with QuickExecutor([node, *node.beside]) as executor:
+    executor = QuickExecutor([node, *node.beside])
+    with executor:
         executor.run(lambda: bool(stops))

@@ -53,6 +53,7 @@ def test_either_of_two_sources_carries_on_alone_in_one_process(lab, stereo_clip,
     poses, rights = lab.listen(PoseStamped, "capsule/pose"), lab.listen(CameraInfo, "camera/right/camera_info")
     of_pose, of_camera = lab.diagnostics("pose_node"), lab.diagnostics("camera_node")
     arguments = {"right_source": cameras.addresses[1], "model": rig_model, "unmeasured_latency_s": 0}
+    cameras.unplugged = 0
     graph = lab.command("localize", **cameras.arguments, **arguments, one_process=True)
     lab.wait(lambda: poses and rights and (of_pose.get("cameras"), of_pose.get("readout_ms")) == ("2", "0.1"))
     assert rights[-1].header.frame_id == lab.frame("camera_optical_frame")

@@ -53,7 +53,7 @@ class Graph:
 
     def ros_arguments(self, executable: str) -> list[str]:
         """Text is always quoted: ROS would read `y` as true, and `007` as a number."""
-        values = self._values(executable) | {"use_sim_time": self.options.use_sim_time}
+        values: dict[str, Any] = self._values(executable) | {"use_sim_time": self.options.use_sim_time}
         values |= {name: without_secrets(values[name]) for name in SOURCE_VARIABLES if name in values}
         rules = (f"{name}:={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
         return [word for rule in rules for word in ("-p", rule)]

@@ -33,6 +33,7 @@ SETTLING_POLLS = 3
 # A live camera whose rate is further than this from the expected one for some seconds is in the wrong mode.
 RATE_TOLERANCE = 0.2
 WRONG_RATE_S = 3
+SILENCE_NS = 1_000_000_000
 NOT_IN_STEP = (
     f"the two cameras take their frames more than {MAX_SKEW_NS / 1e6:g} ms apart, so the left one works alone. "
     "Trigger them together"
@@ -101,6 +102,9 @@ class CameraNode(GraphNode[CameraParameters]):
         images = self._images_of(eye, capture)
         for each, image_bgr in images.items():
             self._eyes[each].publish_info(stamp_ns, image_bgr)
+        # Poses are the left camera's, so the right one cannot carry on without its calibration.
+        if LEFT not in images and stamp_ns - self._eyes[LEFT].newest_ns > SILENCE_NS:
+            self._eyes[LEFT].publish_info(stamp_ns, capture.image_bgr)
         if self._hand_over:
             for each, image_bgr in images.items():
                 self._hand_over(each, stamp_ns, image_bgr)

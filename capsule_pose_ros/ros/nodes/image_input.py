@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sensor_msgs.msg import CompressedImage, Image
@@ -19,7 +19,7 @@ from capsule_pose_ros.ros.parameters import PoseParameters
 
 # How long an image waits for the other camera's. A 720p image takes 3 ms to arrive.
 TWIN_WAIT_S = 0.01
-Picture = Image | CompressedImage | np.ndarray
+Picture: TypeAlias = Image | CompressedImage | np.ndarray
 
 
 class ImageInput:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+from rclpy.logging import get_logger
 from rclpy.publisher import Publisher
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import PointCloud2
@@ -58,7 +59,10 @@ class _Product(Generic[T]):
     def renew(self, localizer: Localizer, world_frame_id: str) -> None:
         now_s = time.monotonic()
         if self._future and self._future.done():
-            self.value, self._future = self._future.result(), None
+            # The poses must go on, whatever becomes of a picture of the map.
+            if error := self._future.exception():
+                get_logger("map_display").error(f"{self._build.__name__} has failed: {error!r}")
+            self.value, self._future = None if error else self._future.result(), None
             self._due_s = now_s + max(REST_FACTOR * self._took_s, MIN_REST_S)
         if not self._future and self._revision != localizer.map_revision and now_s >= self._due_s:
             self._revision = localizer.map_revision
@@ -114,7 +118,8 @@ class MapDisplay:
         """Forgets all that was built. Call it when the map is another, or is in another frame."""
         self._localizer, self.world_frame_id = localizer, world_frame_id
         self._coverage: Coverage | None = None
-        for product in (self._wall, self._corners, *(each.product for each in self._shown)):
+        products: list[_Product[Any]] = [self._wall, self._corners, *(each.product for each in self._shown)]
+        for product in products:
             product.discard()
 
     def distrust_wall(self) -> None:
@@ -174,7 +179,7 @@ def _build_patches(localizer: Localizer, world_frame_id: str) -> bytes:
 
 def _build_marker(localizer: Localizer, world_frame_id: str) -> bytes | None:
     surface = _surface(localizer, MARKER_STEP_SHARE)
-    return surface and wall_message(world_frame_id, surface)
+    return wall_message(world_frame_id, surface) if surface else None
 
 
 def _build_wall(localizer: Localizer, _: str) -> tuple[Clearance, Coverage] | None:
@@ -191,11 +196,12 @@ def _build_wall(localizer: Localizer, _: str) -> tuple[Clearance, Coverage] | No
     return clearance, coverage
 
 
-def _surface(localizer: Localizer, *step_share: float) -> Surface | None:
+def _surface(localizer: Localizer, step_share: float | None = None) -> Surface | None:
     if not (snapshot := localizer.current_map()):
         return None
-    from capsule_pose_ros.wall.surface import build_surface, model_surface
+    from capsule_pose_ros.wall.surface import SURFACE, build_surface, model_surface
 
+    step_share = step_share or SURFACE.step_share
     if localizer.model and not localizer.explores:
-        return model_surface(localizer.model, *step_share) or None
-    return build_surface(snapshot.patches, snapshot.depth_m, *step_share) or None
+        return model_surface(localizer.model, step_share) or None
+    return build_surface(snapshot.patches, snapshot.depth_m, step_share) or None

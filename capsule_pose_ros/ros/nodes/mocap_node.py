@@ -49,7 +49,7 @@ class MocapNode(GraphNode[MocapParameters]):
         self._image_stamps_ns: set[int] = set()
         self._estimates: deque[tuple[int, cdr.Row]] = deque(maxlen=WAITING)
         self._image_s = -CAMERA_SILENCE_S
-        self._published_ns = -1
+        self._published_ns, self._worked_s = -1, 0.0
         self._rate, self._has_fresh_truth = Rate(), False
         # Two, so that one bad stamp does not pass for a wrong clock.
         self._last_stamps_ns: deque[int] = deque([0], maxlen=2)
@@ -108,8 +108,12 @@ class MocapNode(GraphNode[MocapParameters]):
         self._image_stamps_ns = set(sorted(stamp for stamp in self._image_stamps_ns if stamp > newest_ns)[-WAITING:])
         estimates = dict(each for each in self._estimates if each[0] <= newest_ns)
         self._estimates = deque((each for each in self._estimates if each[0] > newest_ns), WAITING)
-        if not (due_ns or estimates) or self.rivals.problem() or (origin := self._origins.current()) is None:
+        if not (due_ns or estimates) or self.rivals.problem():
             return
+        # A timer keeps the origin fresh enough while the truth flows.
+        if (origin := self._origins.current(look=time.monotonic() > self._worked_s + 2 * BATCH_PERIOD_S)) is None:
+            return
+        self._worked_s = time.monotonic()
 
         truth = self._truth.at(np.array(sorted({*due_ns, *estimates})))
         world_frame_id = origin.world_frame_id(self._world_frame_id)

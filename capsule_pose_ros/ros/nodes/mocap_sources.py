@@ -25,6 +25,8 @@ from capsule_pose_ros.ros.parameters import MocapParameters
 
 # Two seconds of a fast tracker.
 QUEUE = 500
+# Connecting to Motive takes several questions and answers, which should not each wait for a batch.
+GREETING_PERIOD_S = 0.02
 # The nodes that send a chain's links are found one by one, and until the last is, the root is not the world.
 ROOT_SETTLE_S = 1.0
 
@@ -39,6 +41,7 @@ class MotiveSource:
             settings.mocap, _bodies(settings.body, settings), settings.up_axis, settings.interface
         )
         node.closing.callback(self._client.close)
+        self._greeting = node.every(GREETING_PERIOD_S, self.read)
 
     @property
     def problem(self) -> str:
@@ -55,7 +58,12 @@ class MotiveSource:
 
     def read(self) -> None:
         """The kernel stamps packets as they arrive, so reading them in batches costs no accuracy."""
-        for sample in self._client.poll(0):
+        samples = self._client.poll(0)
+        if samples:
+            self._greeting.cancel()
+        elif self._greeting.is_canceled() and self._client.problem:
+            self._greeting.reset()
+        for sample in samples:
             for body, row in enumerate(sample.rows):
                 if row:
                     self._sink(body, sample.stamp_ns, row)

@@ -35,7 +35,7 @@ from capsule_pose_ros.ros.nodes.prior_input import CONTRADICTS, PriorInput
 from capsule_pose_ros.ros.nodes.stamps import WRONG_AGE, HiddenDelay, StampGate
 from capsule_pose_ros.ros.nodes.status import State, Status
 from capsule_pose_ros.ros.origin import Origin, OriginWatch
-from capsule_pose_ros.ros.parameters import PoseParameters, refuse_for_live_camera
+from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters, refuse_for_live_camera
 from capsule_pose_ros.runtime.process import release_free_memory
 
 NO_ORIGIN = "camera_node has not yet said whether its images are live"
@@ -184,24 +184,21 @@ class PoseNode(GraphNode[PoseParameters]):
 
     def reconfigure(self, settings: PoseParameters, names: set[str]) -> None:
         """Frames go on with the old model until the new one is ready. A growing map outlasts being named again."""
-        old, new = self._localizer, None
-        is_other = (settings.model, settings.explore) != (self.settings.model, self.settings.explore)
-        if settings.model == self.settings.model and old.model is None:
-            is_other = False
-        if is_other or ("model" in names and not old.explores):
-            model = live_localizer.read_chosen_model(settings)
+        explores, new = self._localizer.explores, None
+        is_same = settings.model == self.settings.model and explores == (settings.explore or settings.model == NO_MODEL)
+        if not is_same or ("model" in names and not explores):
+            model, cameras = live_localizer.read_chosen_model(settings), self._cameras
             if model and self._origin in (Origin.LIVE, Origin.LIVE_UNMEASURED):
                 refuse_for_live_camera(settings.model, model.card.world_frame_id)
-            cameras, frame = self._cameras, self._last_frame
             new = live_localizer.open_localizer(settings, model, *cameras)
             # It then has a track to go on from, and would know a frozen picture.
-            if cameras is self._cameras and (frame := self._last_frame or frame):
+            if model and (frame := self._last_frame) and cameras is self._cameras:
                 new.localize(frame)
         with self.lock:
             self.settings, old = settings, self._replace(new) if new else None
             self._localizer.tolerances = live_localizer.tolerances_of(settings, self._localizer.model)
-            if self._cameras[0]:
-                self._use_cameras(self._cameras[0], self._cameras[1])
+            if camera := self._cameras[0]:
+                self._use_cameras(camera, self._cameras[1])
         if old:
             old.close()
 

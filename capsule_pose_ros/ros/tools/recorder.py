@@ -30,6 +30,7 @@ from capsule_pose_ros.ros.tools.monitor import RECORDING_ENDED, Monitor
 IMAGE_QUEUE, POSE_QUEUE = 100, 1000
 # Messages are held this long after the first image, to see which image topics there are.
 CHOICE_S = 0.4
+MOCAP_PATIENCE_S = 5.0
 MIN_FREE_BYTES = 200_000_000
 # A restarted node passes for a second publisher for a moment. A conflict that lasts longer than this is real.
 MAX_CONFLICT_S = 3 * SETTLE_S
@@ -84,6 +85,11 @@ class Recorder(Monitor):
         """The source has ended, or another publisher has come to stay."""
         is_lasting = bool(self._conflict) and time.monotonic() - self._conflict_since_s > MAX_CONFLICT_S
         return is_lasting or self.message("camera_node") == RECORDING_ENDED
+
+    @property
+    def awaits_mocap(self) -> bool:
+        """A tracker that has only just been found must not make a short recording fail."""
+        return self.elapsed_s < MOCAP_PATIENCE_S and not all(self._rates[topic].total for topic in self._body_topics)
 
     def finish(self) -> str:
         """Closes the bag, and describes it."""
