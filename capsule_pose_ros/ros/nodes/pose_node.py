@@ -39,6 +39,7 @@ from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters, refuse_for
 from capsule_pose_ros.runtime.process import release_free_memory
 
 NO_ORIGIN = "camera_node has not yet said whether its images are live"
+LENS_CORRECTED = "the calibration no longer fits the lens, and is being corrected. Run `capsule-pose calibrate camera`"
 # An image that is stamped this long ago is a recording, whoever sends it.
 RECORDED_AGE_NS = 60 * 10**9
 # A latency that the rig knows, but that nobody has subtracted, is covered with this margin.
@@ -61,7 +62,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self._world_frame_id = self._name_of(self._localizer.world_frame_id)
         self._cameras: tuple[CameraModel | None, RightCamera | None] = None, None
         self._last_frame: Frame | None = None
-        self._frames, self._poses, self._warning = Rate(), Rate(), ""
+        self._frames, self._poses, self._warning, self._lens_problem = Rate(), Rate(), "", ""
         self._recent: dict[str, list[float]] = {"processing_ms": [], "latency_ms": []}
 
         moving = [settings.link_frame_id, settings.odom_frame_id] if settings.publish_pose_tf else []
@@ -133,8 +134,13 @@ class PoseNode(GraphNode[PoseParameters]):
         self._prior.feed(localizer, self._world_frame_id)
         self._display.show(frame, localizer.camera, estimate.fix)
         prior_problem = CONTRADICTS if estimate.prior_contradicts else ""
-        self._last_frame, self._warning = frame, prior_problem or eye_problem or self._calibration.right_problem
-        return (State.LOST, pose) if isinstance(pose, str) else (State.TRACKING, estimate.reason.value)
+        if estimate.fix:
+            self._lens_problem = LENS_CORRECTED if estimate.fix.corrected_lens else ""
+        self._warning = prior_problem or eye_problem or self._calibration.right_problem or self._lens_problem
+        self._last_frame = frame
+        if isinstance(pose, str):
+            return State.LOST, pose
+        return State.TRACKING, estimate.reason.value + (self._lens_problem and f", but {self._lens_problem}")
 
     def _follow_map(self, estimate: Localization) -> None:
         if self._name_of(estimate.world_frame_id) != self._world_frame_id:

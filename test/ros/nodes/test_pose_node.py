@@ -231,6 +231,8 @@ def test_other_encodings_and_another_size_localize_from_a_best_effort_camera(lab
     check(encoded("bayer_rggb16", bayer_rggb16))
     camera.model = camera.model.resized(320, 300)
     check(lambda message, image: image_message(message.header, cv2.resize(image, (320, 300))))
+    camera.model = replace(camera.model, fx=1.06 * camera.model.fx, fy=1.06 * camera.model.fy)
+    assert wait_for_status(lab, lab.listen(DiagnosticStatus, "capsule/status"), "being corrected").level == b"\0"
 
 
 def test_compressed_images_localize_with_a_calibration_that_was_published_once(lab, make_camera):
