@@ -65,7 +65,7 @@ def draw_marked_wall(
     regions: list[Region],
     unit: str,
 ) -> None:
-    """Four halves. Each region's number stands on the half that faces it best."""
+    """Four halves. Each region's number stands on the half that shows it best."""
     views, size_m = sides(surface.vertices_m), np.ptp(surface.vertices_m, axis=0)
     heights = [max(size_m[side.up], 0.2 * size_m.max()) for side in views[::2]]
     panels = figure.subplots(2, 2, height_ratios=heights).ravel()
@@ -74,13 +74,22 @@ def draw_marked_wall(
         label_axes(axes, side, unit)
         axes.set_title(f"The wall towards {'+' if side.sign > 0 else '-'}{'xyz'[side.along]}", fontsize="medium")
     for number, region in enumerate(regions, 1):
-        best = int(np.argmin([side.sign * region.normal[side.along] for side in views]))
+        best = int(np.argmax([_prominence(surface, region, side) for side in views]))
         place_mm, box = 1e3 * region.centre_m[list(views[best][:2])], {"boxstyle": "circle", "fc": "white"}
         panels[best].annotate(
             str(number), place_mm, (14, 14), textcoords="offset points", bbox=box, arrowprops={"arrowstyle": "-"}
         )
     handles = [Patch(color=tuple(np.divide(rgb, 255)), label=name) for name, rgb in legend.items()]
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
+
+
+def _prominence(surface: Surface, region: Region, side: Side) -> float:
+    """How squarely the region faces the viewer, less 1 if other wall that faces the viewer hides it."""
+    offsets_m, reach_m = surface.vertices_m - region.centre_m, 2 * surface.step_m
+    in_line = np.linalg.norm(offsets_m[:, list(side[:2])], axis=1) < reach_m
+    in_front = side.sign * offsets_m[:, side.along] < -2 * reach_m
+    is_hidden = (side.sign * surface.normals[in_line & in_front, side.along] < 0).any()
+    return float(-side.sign * region.normal[side.along]) - bool(is_hidden)
 
 
 def height_in(points_m: np.ndarray) -> float:

@@ -19,7 +19,7 @@ class CoverageSettings:
     # The side of the depth buffer. Its projection is stereographic, which suits a fisheye too.
     side_px: int = 128
     # A pose adds nothing new until it has moved by this much, in radians or shares of the depth.
-    min_move: float = 0.02
+    min_move: float = 0.04
     # A vertex is hidden if it lies so many steps of the mesh behind the wall that the pixels around it show.
     hidden_steps: float = 0.5
     # A vertex of a new mesh is the same wall as one of the old mesh within so many steps.
