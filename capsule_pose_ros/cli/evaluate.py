@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     from capsule_pose_ros.evaluation.evaluate import evaluate, predict_recording, read_prediction
     from capsule_pose_ros.evaluation.report import check_report_folder, write_report
     from capsule_pose_ros.evaluation.run_wall import Border, survey_run
-    from capsule_pose_ros.evaluation.text import format_summary, verdict
+    from capsule_pose_ros.evaluation.text import format_summary, lens_change, verdict
     from capsule_pose_ros.formats.world_frame import is_untied
 
     model = None if arguments.estimate else open_model(arguments)
@@ -79,6 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
         "map_frame_id": prediction.world_frame_id or None,
         **evaluation.summary(),
         "coverage": wall and wall.summary(),
+        "lens_correction": prediction.corrected_lens and lens_change(recording.camera, prediction.corrected_lens),
     }
     summary["verdict"] = verdict(summary)[0]
     print(format_summary(summary))

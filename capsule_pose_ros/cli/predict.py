@@ -84,6 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from capsule_pose_ros.evaluation.colouring import coloured
     from capsule_pose_ros.evaluation.evaluate import predict_recording
+    from capsule_pose_ros.evaluation.text import describe_lens, lens_change
     from capsule_pose_ros.formats.atomic import check_output
     from capsule_pose_ros.formats.model import write_model
 
@@ -106,6 +107,8 @@ def run(arguments: argparse.Namespace) -> None:
     _write_poses(out, prediction, earlier, arguments.overwrite)
     for reason, count in Counter(prediction.reasons[~prediction.posed]).most_common():
         print(f"{count:>8} without a pose: {reason}")
+    if change := lens_change(recording.camera, prediction.corrected_lens):
+        print(describe_lens(change))
     if save:
         write_model(save, grown := coloured(localizer.to_model(), model, prediction, recording))
         print(f"Wrote the model {save}, with {len(grown.arrays.ids)} landmarks in `{grown.card.world_frame_id}`.")

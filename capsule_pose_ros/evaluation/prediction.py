@@ -12,6 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.estimate import Localization, Reason, Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -37,6 +38,7 @@ class Prediction:
 
     The poses are all in one world frame. Those that were published in others are in `other_pieces`, and their frames
     count as without a pose. A trajectory read from a file has no latencies, covariances, tolerances or frame.
+    `corrected_lens` is the last pose's, if the calibration did not fit.
     """
 
     stamps_ns: np.ndarray
@@ -48,6 +50,7 @@ class Prediction:
     tolerances: Tolerances | None = None
     world_frame_id: str = ""
     other_pieces: dict[str, Trajectory] = field(default_factory=dict)
+    corrected_lens: CameraModel | None = None
 
     @property
     def is_per_frame(self) -> bool:
@@ -74,7 +77,7 @@ def predict(localizer: Localizes, frames: Iterable[Frame], world_frame_id: str |
     """
     stamps_ns, posed, reasons, latencies_s, frame_ids = [], [], [], [], []
     # A small array kept from each frame would pin the freed memory around it: 35 kB a frame.
-    matrices, covariances, last_id = array("d"), array("d"), ""
+    matrices, covariances, last_id, lens = array("d"), array("d"), "", None
     for frame in frames:
         start_s = time.perf_counter()
         estimate = localizer.localize(frame)
@@ -85,6 +88,7 @@ def predict(localizer: Localizes, frames: Iterable[Frame], world_frame_id: str |
         last_id = estimate.world_frame_id
         if estimate.fix is not None:
             frame_ids.append(last_id)
+            lens = estimate.fix.corrected_lens
             matrices.frombytes(estimate.fix.world_T_camera.matrix.tobytes())
             covariances.frombytes(estimate.fix.covariance.astype(float).tobytes())
     all_ns, has_pose, counts = np.array(stamps_ns, np.int64), np.array(posed, bool), Counter(frame_ids)
@@ -102,6 +106,7 @@ def predict(localizer: Localizes, frames: Iterable[Frame], world_frame_id: str |
         localizer.tolerances,
         world_frame_id,
         {name: poses.select(ids == name) for name in counts if name != world_frame_id},
+        lens,
     )
     return prediction.without(ids != world_frame_id, ELSEWHERE)
 

@@ -75,6 +75,8 @@ def _page(
         grounds += f" The run looked at {text.describe_coverage(coverage, frame_id)}."
         for each in coverage["missed"]:
             missed.append(text.describe_region(each["area_m2"], each["centre_m"], coverage["mapped_m2"], frame_id))
+    if change := summary.get("lens_correction"):
+        grounds += f" {text.describe_lens(change)}"
     if is_unscaled(frame_id):
         grounds += f" {NOT_METRES}."
     return render_page(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.evaluation.prediction import POSED_REASONS
 from capsule_pose_ros.evaluation.score import PAPER_PATH_M
 from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
@@ -36,6 +37,20 @@ def verdict(summary: dict[str, Any]) -> tuple[str, str]:
     return "Good" if share >= GOOD_SHARE else "Gaps", f"{posed}, and none is off by more than {limits}{fitted}."
 
 
+def lens_change(calibrated: CameraModel, corrected: CameraModel | None) -> dict[str, float] | None:
+    if not corrected:
+        return None
+    shifts_px = {"cx_px": corrected.cx - calibrated.cx, "cy_px": corrected.cy - calibrated.cy}
+    return {"focal_share": corrected.fx / calibrated.fx - 1, **shifts_px}
+
+
+def describe_lens(change: dict[str, float]) -> str:
+    return (
+        f"The calibration did not fit the lens, so its focal length was changed by {change['focal_share']:+.1%} and "
+        f"its centre by ({change['cx_px']:+.1f}, {change['cy_px']:+.1f}) px. Run `capsule-pose calibrate camera` again."
+    )
+
+
 def length_unit(frame_id: str) -> str:
     """The name of a thousandth of the frame's unit."""
     return "1/1000 map unit" if is_unscaled(frame_id) else "mm"
@@ -53,6 +68,8 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
     rows = {"Published": f"{summary['frames_published']} of {frames} frames ({summary['share_published']:.1%})"}
     if is_unscaled(summary.get("world_frame_id", "")):
         rows["Scale"] = f"{NOT_METRES}, nor are the millimetres below real ones"
+    if change := summary.get("lens_correction"):
+        rows["Check the calibration"] = describe_lens(change)
     if pieces := summary.get("other_pieces"):
         counts = ", ".join(f"{count} in `{name}`" for name, count in pieces.items())
         rows["In other pieces of map"] = f"{counts}; these count as frames without a pose"

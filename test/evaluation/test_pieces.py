@@ -15,7 +15,7 @@ from capsule_pose_ros.evaluation.frame_table import format_frames
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.score import score
 from capsule_pose_ros.evaluation.similarity import apply_similarity
-from capsule_pose_ros.evaluation.text import format_summary
+from capsule_pose_ros.evaluation.text import format_summary, lens_change
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.run import write_run
 from capsule_pose_ros.formats.tum import read_tum
@@ -26,14 +26,14 @@ MAP_T_WORLD = Pose.from_rotvec([0.1, 0.2, 0.3], [0.5, -1, 2])
 class Script:
     """Publishes the poses of `path` in turn, each in the frame that is named for it."""
 
-    tolerances, model = Tolerances(0.005, 0.1), None
+    tolerances, model, lens = Tolerances(0.005, 0.1), None, None
 
     def __init__(self, path, frame_ids):
         self.path, self._rows = path, enumerate(frame_ids)
 
     def localize(self, frame):
         row, frame_id = next(self._rows)
-        fix = Fix(self.path.pose(row), 1e-8 * np.eye(6))
+        fix = Fix(self.path.pose(row), 1e-8 * np.eye(6), corrected_lens=self.lens)
         return Localization(frame.stamp_ns, Reason.TRACKED, fix, world_frame_id=frame_id)
 
     def prediction(self):
@@ -84,6 +84,14 @@ def test_without_truth_nothing_passes_for_metres(helix):
     scored = score(Script(helix, ["unscaled_map"] * 200).prediction(), None)
     assert "lengths are not metres" in format_summary({**scored.summary(), "world_frame_id": "unscaled_map"})
     assert format_frames(scored, None, False).startswith("frame,stamp_s,outcome,x_units,")
+
+
+def test_a_lens_that_was_corrected_is_reported(helix, camera):
+    script = Script(helix, ["phantom"] * 200)
+    script.lens = replace(camera, fx=1.05 * camera.fx, cx=camera.cx - 2)
+    prediction = script.prediction()
+    summary = {**score(prediction, helix).summary(), "lens_correction": lens_change(camera, prediction.corrected_lens)}
+    assert "changed by +5.0% and its centre by (-2.0, +0.0) px" in format_summary(summary)
 
 
 def test_a_stereo_run_is_explored_repeatably_and_saved(tmp_path, monkeypatch):
