@@ -99,8 +99,9 @@ def _settled(
     """
     error = np.zeros(sigmas.shape[1])
     for _ in range(LENSES.steps):
-        products, pose_steps = respond(part, flows_px := _flows_px(part, lens)[-len(error) :], LENSES.slack_px)
-        normals = products[:-1] * LENSES.independent_residuals / products[-1, -1]
+        flows_px = _flows_px(part, lens)[-len(error) :]
+        products, parts, pose_steps = respond(part, flows_px, LENSES.slack_px, LENSES.spans)
+        normals = products[:-1] / _variance(parts)
         information, pull = normals[:, :-1], normals[:, -1]
         step = _likeliest(information, pull + information @ error, sigmas) - error
         error = error + step
@@ -108,6 +109,15 @@ def _settled(
             break
         part = _shifted(part, np.tensordot(step, flows_px, 1))
     return error, information, pull - information @ step, pose_steps[:-1]
+
+
+def _variance(parts: np.ndarray) -> float:
+    """Of a residual, as if all were independent. A lens is the same in every span of time, and a moving wall is not."""
+    total = parts.sum(axis=0)
+    inverse = np.linalg.pinv(total[:-1, :-1], hermitian=True)
+    pulls = parts[:, :-1] @ np.append(-inverse @ total[:-1, -1], 1.0)
+    scatter = np.vdot(pulls @ inverse, pulls) / len(inverse)
+    return float(max(total[-1, -1] / LENSES.independent_residuals, LENSES.scatter_factor * scatter))
 
 
 def _likeliest(information: np.ndarray, pull: np.ndarray, sigmas: np.ndarray) -> np.ndarray:

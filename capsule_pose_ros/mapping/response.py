@@ -17,13 +17,15 @@ class Response(NamedTuple):
     """For each shift, and last for the present residuals: how the poses follow, (shifts + 1, keyframes, 6).
 
     `products` (shifts + 1, shifts + 1) are those of the whitened residuals that no move of poses and points takes up.
+    `parts` are their shares in some equal spans of the observations.
     """
 
     products: np.ndarray
+    parts: np.ndarray
     pose_steps: np.ndarray
 
 
-def respond(reconstruction: Reconstruction, shifts_px: np.ndarray, slack_px: float) -> Response:
+def respond(reconstruction: Reconstruction, shifts_px: np.ndarray, slack_px: float, spans: int) -> Response:
     """To each of `shifts_px` (shifts, observations, 2). All observations must be by the first camera."""
     seen, poses, count = reconstruction.observations, reconstruction.keyframes.poses, len(reconstruction.map)
     rows, depth_m = np.arange(len(seen.keyframes) + 1), reconstruction.depth_m
@@ -52,9 +54,10 @@ def respond(reconstruction: Reconstruction, shifts_px: np.ndarray, slack_px: flo
         of_poses, of_points = solve(to_poses @ target + pulls, (to_points @ target).reshape(-1, 3))
         left.append(target - by_pose @ of_poses.ravel() - by_point @ of_points.ravel())
         pose_steps.append(of_poses.ravel())
-    steps, products = np.array(pose_steps), np.array(left) @ np.array(left).T
+    parts = np.array([span @ span.T for span in np.array_split(np.array(left), spans, axis=1)])
+    steps, products = np.array(pose_steps), parts.sum(axis=0)
     products[:-1] += steps[:-1] @ (holding @ steps.T - prior_pulls.T)
-    return Response(products, steps.reshape(len(steps), -1, 6))
+    return Response(products, parts, steps.reshape(len(steps), -1, 6))
 
 
 @kernel

@@ -129,6 +129,9 @@ class LensSettings:
     # count as no more than the second number of independent residuals.
     observations: int = 120_000
     independent_residuals: float = 3000.0
+    # Or as fewer, if so many spans of the recording disagree. Neighbouring spans share their points and some errors.
+    spans: int = 10
+    scatter_factor: float = 2.0
     # Matches that a wrong lens has displaced must still count.
     slack_px: float = 0.25
     # A point that is put farther out than this is an outlier, and no lens is calibrated there.

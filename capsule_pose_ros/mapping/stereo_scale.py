@@ -27,6 +27,6 @@ def in_metres(reconstruction: Reconstruction, second_pyramids: Mapping[int, np.n
     if not (along := baseline @ unit(mount.position_m)) > np.cos(BASELINE.max_rad) * np.linalg.norm(baseline):
         raise MappingError(
             "the right images do not show the wall from where camera_right.yaml puts that camera. Check that left and "
-            "right are not swapped, and calibrate the pair again."
+            "right are not swapped and calibrate the pair again, or remove the right camera's files from the run."
         )
     return Similarity(Pose.identity(), float(np.linalg.norm(mount.position_m) / along))

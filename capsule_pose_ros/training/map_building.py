@@ -16,7 +16,7 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.label_fit import robust_sigmas
 from capsule_pose_ros.mapping.mapper import MappingError, first_priors, start
-from capsule_pose_ros.mapping.settings import ROUNDS
+from capsule_pose_ros.mapping.settings import ROUNDS, SOFTNESS
 from capsule_pose_ros.runtime.progress import say
 from capsule_pose_ros.training.checks import check_depth, checked_frames, has_full_poses, report_delays, retimed
 from capsule_pose_ros.training.extension import has_moved, recover_from, start_from, with_followers
@@ -116,7 +116,7 @@ def _jitter(reconstruction: Reconstruction) -> float:
 
 def _report_round(title: str, reconstruction: Reconstruction) -> None:
     sigma_m, sigma_rad = reconstruction.priors[0].sigmas
-    say(
-        f"{title}: {len(reconstruction.map)} patches; the given "
-        f"poses agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg."
-    )
+    verdict = f"the given poses agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg"
+    if np.isclose(sigma_rad, SOFTNESS.held_sigma):
+        verdict = "the wall moves, so the given poses are taken as they are"
+    say(f"{title}: {len(reconstruction.map)} patches; {verdict}.")

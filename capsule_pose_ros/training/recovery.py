@@ -39,7 +39,7 @@ def recover(runs: Sequence[Run], limit: int, tie: Tie | None = None) -> Mapped:
     own = np.searchsorted(piece.rows, piece.keyframe_rows)
     chosen = np.union1d(own, spaced_rows(frames, grown.depth_m, min(limit, RECOVERY.max_keyframes) - len(own)))
     keyframes, seen = as_keyframes(frames.select(chosen)), grown.observations.select(slice(0))
-    rounds = Rounds(frames.select(chosen), grown.view, RECOVERY.search_radii, stereo=True)
+    rounds = Rounds(frames.select(chosen), grown.view, RECOVERY.search_radii, stereo=not (anchors or tie))
     started = replace(grown, keyframes=keyframes, observations=seen, rounds=1)
     frames, chosen, reconstruction, pyramids = finished(frames, chosen, started, rounds)
     moved, world_frame_id, frame_sigmas = (

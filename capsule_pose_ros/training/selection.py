@@ -14,6 +14,7 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Keyframes
 from capsule_pose_ros.runtime.progress import in_parallel
 from capsule_pose_ros.training.settings import KEYFRAMES, RECOVERY
+from capsule_pose_ros.vision.fixed_pattern import FixedPattern
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier
 
@@ -77,9 +78,18 @@ def spaced_rows(frames: PosedFrames, depth_m: float, most: int, step: float = RE
 
 
 def pyramid_reader(frames: PosedFrames, view: CameraModel) -> Callable[[int], np.ndarray]:
-    """Takes a row to that frame's band-pass pyramid in the pinhole `view`."""
-    rectifiers = {camera: Rectifier(camera, view) for camera in {run.camera for run in frames.runs}}
-    return lambda row: build_pyramid(rectifiers[frames.run(row).camera](frames.frame(row).image_bgr))
+    """Takes a row to that frame's band-pass pyramid in the pinhole `view`, without what is fixed in the image."""
+    steps = {}
+    for camera in {run.camera for run in frames.runs}:
+        shots = [(run, number) for run in frames.runs if run.camera == camera for number in range(len(run))]
+        shots = shots[:: len(shots) // KEYFRAMES.pattern_frames + 1]
+        steps[camera] = FixedPattern.of(run.frame(number).image_bgr for run, number in shots), Rectifier(camera, view)
+
+    def pyramid(row: int) -> np.ndarray:
+        pattern, rectify = steps[frames.run(row).camera]
+        return build_pyramid(rectify(pattern.removed(frames.frame(row).image_bgr)))
+
+    return pyramid
 
 
 def load_pyramids(frames: PosedFrames, view: CameraModel) -> np.ndarray:

@@ -46,6 +46,8 @@ class KeyframeSettings:
     per_minute: int = 1700
     limits: tuple[int, int] = (400, 8000)
     default_minutes: float = 2.0
+    # So many frames show a sensor's stripes, and any overlay.
+    pattern_frames: int = 64
     # So many images of a right camera give the scale as well as all would.
     max_right_images: int = 400
     # A view counts as revisited by one this many frames away or more, and this close in radians and depths.
