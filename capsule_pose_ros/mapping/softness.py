@@ -7,8 +7,9 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.settings import SOFTNESS
-from capsule_pose_ros.tracking.alignment import ALIGNMENT, LOOSE
+from capsule_pose_ros.tracking.alignment import ALIGNMENT, MIDDLE
 from capsule_pose_ros.tracking.nonrigid import THOROUGH, fit_nonrigid
+from capsule_pose_ros.tracking.wall_fit import WALL_FIT
 from capsule_pose_ros.vision.resection import resect
 
 
@@ -24,7 +25,7 @@ def wall_explains(reconstruction: Reconstruction, given: PosePriors) -> bool:
         seen = seen.select(np.flatnonzero(seen.cameras == 0)[:: len(seen.cameras) // SOFTNESS.matches + 1])
         if len(points_m := reconstruction.map.points_m[seen.landmarks]) >= ALIGNMENT.min_agreeing:
             pose, chi2 = resect(
-                matrix, poses.pose(keyframe).inverse(), points_m, seen.matches, LOOSE.slacks_px, strides
+                matrix, poses.pose(keyframe).inverse(), points_m, seen.matches, MIDDLE.slacks_px, strides
             )
             fits[row] = fit_nonrigid(matrix, pose, points_m, seen.matches, chi2, depth_m, 0.0, THOROUGH)
     if not fits:
@@ -33,4 +34,4 @@ def wall_explains(reconstruction: Reconstruction, given: PosePriors) -> bool:
     doubts = np.sqrt([fit.covariance.diagonal().reshape(2, 3).sum(axis=1) for fit in fits.values()])
     size_m = np.quantile([fit.size_m for fit in fits.values()], SOFTNESS.quantile)
     explained = np.median(lengths(misses), axis=0) < SOFTNESS.doubts * np.quantile(doubts, SOFTNESS.quantile, axis=0)
-    return bool(size_m > ALIGNMENT.soft_share * depth_m and explained.all())
+    return bool(size_m > WALL_FIT.soft_share * depth_m and explained.all())
