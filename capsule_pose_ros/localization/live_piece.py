@@ -84,12 +84,16 @@ class LivePiece:
     def clear(self) -> None:
         """Forgets all that has grown."""
         if self.update:
+            for solver, eye in zip(self._solvers, self._eyes, strict=True):
+                solver.sweep.assume(eye.camera.readout_s)
             landmarks = Map.from_arrays(self._model.arrays)
             self._use(PatchIndex(landmarks.patches, self.view), Places.of(self._model), landmarks)
         self.update, self.anchor = None, Anchor()
 
     def use(self, update: Update) -> None:
         self.update = update
+        for solver in self._solvers:
+            solver.sweep.assume(update.readout_s)
         self._use(update.index, update.places, update.landmarks, update.new_T_old)
 
     def shot(self, stamp_ns: int, images: Images, is_tracked: bool = False) -> Shot:

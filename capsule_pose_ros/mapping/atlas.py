@@ -20,6 +20,7 @@ from capsule_pose_ros.mapping.growing_map import Shot
 from capsule_pose_ros.mapping.growth_settings import ATLAS, LIMITS
 from capsule_pose_ros.mapping.incremental import IncrementalMapper
 from capsule_pose_ros.mapping.rigid_alignment import Located
+from capsule_pose_ros.mapping.shutter import Shutter
 from capsule_pose_ros.mapping.starter import Starter
 from capsule_pose_ros.mapping.young_index import YoungIndex
 from capsule_pose_ros.tracking.places import PLACES, Places
@@ -44,6 +45,7 @@ class Update(NamedTuple):
     places: Places
     keyframes: Poses
     depth_m: float
+    readout_s: float
     new_T_old: Pose
     found: Pose | None
     event: MapEvent | None
@@ -52,10 +54,13 @@ class Update(NamedTuple):
 class Atlas:
     """Pieces go by number, and a `base` model is piece 0. Poses are world_T_camera, in the piece's own frame."""
 
-    def __init__(self, view: CameraModel, right: RightCamera | None, base: MapModel | None) -> None:
+    def __init__(self, view: CameraModel, right: RightCamera | None, base: MapModel | None, readout_s: float) -> None:
         self._view, self._starter = view, Starter(view, right)
-        self._pieces = {0: IncrementalMapper.in_model(base, view, right and right.left_T_right)} if base else {}
-        self._piece, self._next_piece, self._searches, self._added = 0, len(self._pieces), 0, 0
+        self._pieces: dict[int, IncrementalMapper] = {}
+        self._piece = self._next_piece = self._searches = self._added = 0
+        self._shutter = Shutter(readout_s)
+        if base:
+            self._open(IncrementalMapper.in_model(base, view, right and right.left_T_right))
         self._new_T_old = Pose.identity()
         self._event: MapEvent | None = None
         # The last pose, the step that led to it, and its stamp.
@@ -142,6 +147,7 @@ class Atlas:
         return True
 
     def _open(self, mapper: IncrementalMapper) -> int:
+        mapper.map.shutter = self._shutter
         self._pieces[self._next_piece], self._next_piece = mapper, self._next_piece + 1
         return self._next_piece - 1
 
@@ -215,6 +221,7 @@ class Atlas:
             mapper.places,
             grown.poses,
             float(np.median(np.linalg.norm(seen_m, axis=1))),
+            self._shutter.readout_s,
             self._new_T_old,
             found,
             self._event,

@@ -16,6 +16,7 @@ from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.drift import Drift
 from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.rigid_alignment import RigidAligner
+from capsule_pose_ros.mapping.shutter import Shutter
 from capsule_pose_ros.vision.matching import MATCH
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.pyramid import LEVELS
@@ -50,6 +51,7 @@ class GrowingMap:
         self.seen = self._room = Observations.gather([(NO_ROWS, NO_MATCHES)])
         self.records, self.drift = np.zeros(len(self.landmarks), RECORD), Drift.none(len(self.landmarks))
         self.records["solid"] = True
+        self.shutter = Shutter()
         # That of the landmarks which are cut next.
         self.seed_drift = np.zeros((7, 7))
         self._pyramids = np.zeros((0, 2 * view.height - (2 * view.height >> LEVELS), view.width), np.int8)

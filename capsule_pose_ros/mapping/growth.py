@@ -17,9 +17,10 @@ from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
 from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
 from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
+from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
 from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
-from capsule_pose_ros.mapping.window import Points, adjust_window
+from capsule_pose_ros.mapping.window import Points, Sweeps, adjust_window
 from capsule_pose_ros.vision.matching import match_all, matches_at
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.pyramid import LEVELS
@@ -63,11 +64,13 @@ def adjust_newest(grown: GrowingMap) -> None:
     near = near._replace(landmarks=numbers[near.landmarks])
     guesses = (np.ascontiguousarray(records[name]) for name in ("host", "nearness", "firmness"))
     changes = velocity_changes(grown.keyframes(max(first - 4, 0)), min(first, 4)).toarray()
+    sweeps = Sweeps(grown.view.height, grown.shutter.readout_s, step_rates(grown.keyframes()))
     fit = adjust_window(
-        grown.cameras, grown.poses, first, Points(patches.points_m.astype(float), held, *guesses), near, changes
+        grown.cameras, grown.poses, first, Points(patches.points_m.astype(float), held, *guesses), near, changes, sweeps
     )
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
+    grown.shutter.learn(fit.shortfall_s, fit.weight)
     fits, is_newest = fit.chi2 < OUTLIERS.inlier_chi2, near.keyframes == newest
     is_hit = np.bincount(near.landmarks, is_newest & fits & (near.cameras == 0), len(landmarks)) > 0
     records["hits"] += is_hit & (records["hits"] < records["tries"])
@@ -117,6 +120,8 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     rows = np.flatnonzero(is_guess & (seen.cameras == 0))
     guesses, changes = records[seen.landmarks[rows]], velocity_changes(whole.keyframes, 0)
     assumed = Assumptions(rows, guesses["nearness"], 1 / guesses["firmness"], changes)
+    lenses = (replace(grown.view, readout_s=grown.shutter.readout_s),)
+    whole = replace(whole, observations=seen.shifted(-readout_shifts_px(replace(whole, lenses=lenses))))
     result = adjust(whole, slacks_px, assumptions=assumed, held=held)
     now, points_m = result.reconstruction.keyframes.poses, result.reconstruction.map.points_m
     if not grown.first_free_id and len(now) > 2:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 class StartSettings:
     """For starting a map from two views."""
 
-    corners: int = 200
+    corners: int = 260
+    # Once enough tracks have moved by the first, those within the second are on a smear, an overlay or the sensor.
+    moved_px: float = 4.0
+    stuck_px: float = 0.7
     # With fewer tracks left, a wrong motion fits them as well as the right one.
     min_tracks: int = 30
     # The usual track must depart this far from the best pure rotation.
@@ -188,5 +191,19 @@ class AtlasSettings:
     modelled_share: float = 0.85
 
 
+@dataclass(frozen=True)
+class ShutterSettings:
+    """For learning a rolling shutter's readout time while the map grows."""
+
+    # Each keyframe keeps this share of the evidence.
+    kept_share: float = 0.95
+    # Windows overlap and matches share their errors, so the evidence counts for this share of what it says.
+    worth: float = 0.04
+    # The given readout serves until the evidence is so many deviations, and this much, away from it.
+    sure_sigmas: float = 3.0
+    least_change_s: float = 0.003
+
+
+SHUTTER = ShutterSettings()
 ATLAS, DRIFT, LIMITS = AtlasSettings(), DriftSettings(), LimitSettings()
 START, GROWTH, SPREADING = StartSettings(), GrowthSettings(), SpreadingSettings()

@@ -46,6 +46,9 @@ class TwoViewStart:
         image, _ = trackable(pyramid)
         pixels, found = follow(self._image, image, self._flow, self._tracks[-1])
         self._image, self._tracks = image, np.concatenate([self._tracks, pixels[None]])[:, found]
+        moves_px = np.linalg.norm(self._tracks[-1] - self._tracks[0], axis=1)
+        if np.count_nonzero(moves_px > START.moved_px) >= START.min_tracks:
+            self._tracks = self._tracks[:, moves_px > START.stuck_px]
         if not self.is_alive:
             return None
         matrix, rays = self._view.matrix, unit(pixel_rays(self._view, self._tracks[[0, -2, -1]]))

@@ -26,10 +26,19 @@ class Points(NamedTuple):
     firmness: np.ndarray
 
 
+class Sweeps(NamedTuple):
+    """A rolling shutter reads the view's `rows` in `readout_s`, while each keyframe makes its pose step of `rates`."""
+
+    rows: int
+    readout_s: float
+    rates: np.ndarray
+
+
 class WindowFit(NamedTuple):
     """`depth_sigmas` are shares of the distance, and take the poses as exact.
 
-    `covariance` is that of the last pose's step, and takes the fixed poses as exact.
+    `covariance` is that of the last pose's step, and takes the fixed poses as exact. The matches ask for a readout
+    that is `shortfall_s` longer, with the inverse variance `weight`.
     """
 
     poses: Poses
@@ -37,10 +46,18 @@ class WindowFit(NamedTuple):
     points_m: np.ndarray
     chi2: np.ndarray
     depth_sigmas: np.ndarray
+    shortfall_s: float
+    weight: float
 
 
 def adjust_window(
-    cameras: tuple[RigCamera, ...], poses: Poses, fixed: int, points: Points, seen: Observations, changes: np.ndarray
+    cameras: tuple[RigCamera, ...],
+    poses: Poses,
+    fixed: int,
+    points: Points,
+    seen: Observations,
+    changes: np.ndarray,
+    sweeps: Sweeps,
 ) -> WindowFit:
     """All cameras have one view. `changes` takes the last few positions to whitened changes of velocity."""
     matrix, mounts = cameras[0].view.matrix, Poses.of(camera.first_T_camera for camera in cameras).inverse().matrices
@@ -49,7 +66,7 @@ def adjust_window(
     distances_m = np.linalg.norm(arms_m, axis=1)
     pose_damping = np.diag(np.tile(np.repeat([np.median(distances_m), 1.0], 3), free) ** -2.0)
     chi2, roots = np.empty(len(seen.keyframes)), np.zeros((count, 3, 3))
-    reduced = np.empty((count, 3, 6 * free + 1))
+    reduced = np.empty((count, 3, 6 * free + 2))
 
     def jolts(matrices: np.ndarray) -> np.ndarray:
         last = matrices[len(matrices) - changes.shape[1] :]
@@ -57,9 +74,9 @@ def adjust_window(
 
     for slack_px in GROWTH.slacks_px:
         ease = 1 / np.hypot(1.0, slack_px / GROWTH.usual_error_px)
-        problem = (matrix, mounts, fixed, seen, slack_px, ease, chi2)
+        problem = (matrix, mounts, fixed, seen, sweeps, slack_px, ease, chi2)
         damping = BUNDLE.loose_damping / (1 + slack_px**2) / (BUNDLE.max_point_step * distances_m) ** 2
-        normal = np.zeros((6 * free + 1,) * 2)
+        normal = np.zeros((6 * free + 2,) * 2)
         before = _linearize(*problem, matrices, points, normal, reduced, roots)
         _eliminate(reduced, roots, damping, points.held)
         flat = reduced.reshape(3 * count, -1)
@@ -69,12 +86,15 @@ def adjust_window(
         strains = np.square(misses).sum(axis=1) / GROWTH.jolt_chi2
         by_steps = np.zeros((len(changes), 3, free, 6))
         by_steps[..., :3] = ease * np.einsum("rk,kji->rikj", changes[:, -free:], matrices[fixed:, :, :3])
-        rows = np.dstack([by_steps.reshape(len(changes), 3, 6 * free), misses]) / np.sqrt(1 + strains)[:, None, None]
+        rows = (
+            np.dstack([by_steps.reshape(len(changes), 3, 6 * free), 0 * misses, misses])
+            / np.sqrt(1 + strains)[:, None, None]
+        )
         normal += np.tensordot(rows, rows, ((0, 1), (0, 1)))
         before += GROWTH.jolt_chi2 * np.log1p(strains).sum()
 
-        steps = np.linalg.solve(normal[:-1, :-1] + pose_damping, normal[:-1, -1])
-        steps_m = np.einsum("nji,nj->ni", roots, reduced @ np.append(-steps, 1.0))
+        steps = np.linalg.solve(normal[:-2, :-2] + pose_damping, normal[:-2, -1])
+        steps_m = np.einsum("nji,nj->ni", roots, reduced @ np.append(-steps, (0.0, 1.0)))
         for share in BUNDLE.step_shares:
             tried, tried_m = _stepped(matrices, points, share * steps.reshape(-1, 6), share * steps_m)
             moved = points._replace(points_m=tried_m)
@@ -85,8 +105,12 @@ def adjust_window(
                 break
     sigmas_m = np.sqrt(np.square(roots).sum(axis=(1, 2)))
     distances_m = np.linalg.norm(points.points_m - poses.positions_m[points.hosts], axis=1)
-    covariance = np.linalg.solve(normal[:-1, :-1] + pose_damping, np.eye(6 * free)[:, -6:])[-6:]
-    return WindowFit(Poses.from_matrices(matrices).inverse(), covariance, points.points_m, chi2, sigmas_m / distances_m)
+    solved = np.linalg.solve(
+        normal[:-2, :-2] + pose_damping, np.column_stack([np.eye(6 * free)[:, -6:], normal[:-2, -2:]])
+    )
+    weight, pull = (normal[-2, -2:] - normal[-2, :-2] @ solved[:, -2:]).tolist()
+    poses, weight = Poses.from_matrices(matrices).inverse(), max(weight, 1e-9)
+    return WindowFit(poses, solved[-6:, :6], points.points_m, chi2, sigmas_m / distances_m, pull / weight, weight)
 
 
 @kernel
@@ -95,6 +119,7 @@ def _linearize(
     mounts: np.ndarray,
     fixed: int,
     seen: Observations,
+    sweeps: Sweeps,
     slack_px: float,
     ease: float,
     chi2: np.ndarray,
@@ -104,11 +129,14 @@ def _linearize(
     couplings: np.ndarray,
     blocks: np.ndarray,
 ) -> float:
-    """The cost, and `chi2`. Unless `normal` is empty, it fills the last three; their last columns are the pulls."""
+    """The cost, and `chi2`. Unless `normal` is empty, it fills the last three.
+
+    Their columns are by the poses' steps, then by the readout, and last the pulls.
+    """
     cost, wanted, observations = 0.0, len(normal) > 0, len(chi2)
     if wanted:
         couplings[:], blocks[:] = 0.0, 0.0
-    by_point, own, row, arm = np.empty(3), np.zeros((2, 7)), np.empty(6), np.empty(3)
+    by_point, own, rows, arm = np.empty(3), np.zeros((2, 7)), np.empty((2, 7)), np.empty(3)
     # After the observations come the guesses, one for each point.
     for k in range(observations + len(blocks)):
         point = seen.landmarks[k] if k < observations else k - observations
@@ -121,34 +149,49 @@ def _linearize(
             for j in range(3):
                 arm[i] += left[i, j] * points.points_m[point, j]
         if k < observations:
-            chi2[k] = linearize(matrix, mount, arm, seen.matches[k], slack_px, own)
-            weight = robust_weight(chi2[k])
-            cost += chi2[k] * np.sqrt(weight)
+            linearize(matrix, mount, arm, seen.matches[k], slack_px, own)
+            time = (seen.matches[k]["y"] + 0.5) / sweeps.rows - 0.5
         else:
-            nearness, weight = (arm[0] ** 2 + arm[1] ** 2 + arm[2] ** 2) ** -0.5, (ease * points.firmness[point]) ** 2
+            nearness, time = (arm[0] ** 2 + arm[1] ** 2 + arm[2] ** 2) ** -0.5, 0.0
             own[:] = 0.0
             for j in range(3):
-                own[0, j] = -arm[j] * nearness**3
-            own[0, 6] = points.nearness[point] - nearness
-            cost += weight * own[0, 6] ** 2
+                own[0, j] = -arm[j] * nearness**3 * ease * points.firmness[point]
+            own[0, 6] = (points.nearness[point] - nearness) * ease * points.firmness[point]
+        for r in range(2):
+            for j in range(3):
+                rows[r, j] = own[r, 0] * mount[0, j] + own[r, 1] * mount[1, j] + own[r, 2] * mount[2, j]
+            rows[r, 6] = 0.0
+            for j in range(3):
+                rows[r, 3 + j] = arm[(j + 1) % 3] * rows[r, (j + 2) % 3] - arm[(j + 2) % 3] * rows[r, (j + 1) % 3]
+            for j in range(6):
+                rows[r, 6] += time * rows[r, j] * sweeps.rates[keyframe, j]
+            own[r, 6] -= sweeps.readout_s * rows[r, 6]
+        square, weight = own[0, 6] ** 2 + own[1, 6] ** 2, 1.0
+        if k < observations:
+            chi2[k] = square = square if arm[2] > 0 else 1e12
+            weight = robust_weight(square)
+        cost += square * np.sqrt(weight)
+        first = 6 * (keyframe - fixed)
         for r in range(2 if wanted else 0):
             for j in range(3):
-                row[j] = own[r, 0] * mount[0, j] + own[r, 1] * mount[1, j] + own[r, 2] * mount[2, j]
-            for j in range(3):
-                row[3 + j] = arm[(j + 1) % 3] * row[(j + 2) % 3] - arm[(j + 2) % 3] * row[(j + 1) % 3]
-                by_point[j] = row[0] * left[0, j] + row[1] * left[1, j] + row[2] * left[2, j]
-            first = 6 * (keyframe - fixed)
+                by_point[j] = rows[r, 0] * left[0, j] + rows[r, 1] * left[1, j] + rows[r, 2] * left[2, j]
             for i in range(3):
                 slope = weight * by_point[i]
+                couplings[point, i, -2] += slope * rows[r, 6]
                 couplings[point, i, -1] += slope * own[r, 6]
                 for j in range(3):
                     blocks[point, i, j] += slope * by_point[j]
                 for j in range(6 if first >= 0 else 0):
-                    couplings[point, i, first + j] += slope * row[j]
+                    couplings[point, i, first + j] += slope * rows[r, j]
+            normal[-2, -2] += weight * rows[r, 6] ** 2
+            normal[-2, -1] += weight * rows[r, 6] * own[r, 6]
             for i in range(6 if first >= 0 else 0):
-                normal[first + i, -1] += weight * row[i] * own[r, 6]
+                slope = weight * rows[r, i]
+                normal[first + i, -2] += slope * rows[r, 6]
+                normal[-2, first + i] += slope * rows[r, 6]
+                normal[first + i, -1] += slope * own[r, 6]
                 for j in range(6):
-                    normal[first + i, first + j] += weight * row[i] * row[j]
+                    normal[first + i, first + j] += slope * rows[r, j]
     return cost
 
 

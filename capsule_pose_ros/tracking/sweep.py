@@ -49,6 +49,11 @@ class Sweep:
         self._last_rate: np.ndarray | None = None
         self._elapsed_s = self._last_step_s = 0.0
 
+    def assume(self, readout_s: float) -> None:
+        """In place of the calibration's readout."""
+        self.readout_s = readout_s if self.readout_s == self._given_s else self.readout_s
+        self._given_s = readout_s
+
     def move(self, new_T_old: Pose) -> None:
         """The world has moved around the camera."""
         self._last_T_world = self._last_T_world and self._last_T_world @ new_T_old.inverse()
