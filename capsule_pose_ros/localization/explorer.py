@@ -28,6 +28,7 @@ from capsule_pose_ros.mapping.atlas import Atlas, Update
 from capsule_pose_ros.mapping.growing_map import Shot
 from capsule_pose_ros.mapping.growth_settings import ATLAS
 from capsule_pose_ros.mapping.incremental import is_new_view
+from capsule_pose_ros.tracking.forecast import Basis
 
 # A job runs in the mapper's thread. What it returns is then called in the tracker's.
 Job = Callable[[], Callable[[], None]]
@@ -100,15 +101,10 @@ class Explorer(World):
         published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
         self._last = published.fix.world_T_camera
         self._follow_prior(stamp_ns, fix, published.fix)
-        if not self._job and not (fix.held and self._is_on_model) and not piece.is_modelled(solver.alignment):
-            update = piece.update
-            if (
-                not update
-                or self._is_new_track
-                or is_new_view(pose.inverse() @ update.keyframes.pose(-1), update.depth_m, len(rows) / self._tracked)
-            ):
-                shot, is_new_track, self._is_new_track = piece.shot(stamp_ns, images, True), self._is_new_track, False
-                self._map(self._atlas.extend, piece.number, shot, pose, is_new_track, now=False)
+        # A model that does not fit the wall or the lens must not grow, nor any map from a pose that is only carried on.
+        is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.CARRIED
+        if is_sound and not self._job and not piece.is_modelled(solver.alignment):
+            self._offer(stamp_ns, images, pose, len(rows) / self._tracked)
         if not self._job and piece.anchor.is_due:
             self._fit_tie(stamp_ns)
         return published
@@ -132,6 +128,17 @@ class Explorer(World):
 
     def _to_map(self, world_T_camera: Pose) -> Pose:
         return self._piece.to_map(world_T_camera)
+
+    def _offer(self, stamp_ns: int, images: Images, pose: Pose, kept_share: float) -> None:
+        """Hands a tracked frame to the mapper, if it shows enough that is new."""
+        piece, update, is_new_track = self._piece, self._piece.update, self._is_new_track
+        if (
+            not update
+            or is_new_track
+            or is_new_view(pose.inverse() @ update.keyframes.pose(-1), update.depth_m, kept_share)
+        ):
+            self._is_new_track, shot = False, piece.shot(stamp_ns, images, True)
+            self._map(self._atlas.extend, piece.number, shot, pose, is_new_track, now=False)
 
     def _submit(self, job: Job) -> None:
         if self._executor:

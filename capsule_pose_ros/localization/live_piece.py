@@ -105,7 +105,7 @@ class LivePiece:
 
     def shows_model(self, rows: np.ndarray) -> bool:
         """Whether enough of those landmarks are the model's to place a frame."""
-        return np.count_nonzero(self._is_held(rows)) >= DRIFT.placing
+        return np.count_nonzero(self._is_held(rows)) >= min(DRIFT.placing, len(rows) / 2)
 
     def is_modelled(self, alignment: Alignment) -> bool:
         """Whether the model covers so much of the frame that there is nothing to add."""
