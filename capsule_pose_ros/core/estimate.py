@@ -63,7 +63,10 @@ class Tolerances:
         return max(position_m / self.position_m, rotation_rad / self.rotation_rad)
 
     def admit(self, covariance: np.ndarray) -> bool:
-        return self.share_used(covariance) <= 1
+        """A trace bounds the largest variance, which spares most frames the eigenvalues."""
+        variances = (SIGMAS_95_3DOF**2 * covariance.diagonal()).tolist()
+        is_well_within = sum(variances[:3]) <= self.position_m**2 and sum(variances[3:]) <= self.rotation_rad**2
+        return is_well_within or self.share_used(covariance) <= 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,8 @@ class LensSettings:
     # Evidence fades over this time, and holds the output only after that time, in which a wall would have changed.
     memory_s: float = 2.5
     patience_s: float = 1.0
+    # While the lens fits, frames are looked at this far apart.
+    quiet_s: float = 0.18
     # Frames of a sound lens and wall have this misfit. At least this share of any misfit counts as needing a cause.
     usual_misfit: float = 0.85
     least_excess: float = 0.05
@@ -113,7 +115,8 @@ class LensLatch:
         if self.correction.any():
             self._use(self._borne_out)
         self._corrected_T_world: Pose | None = None
-        self._uncorrected_s, self._was_strained = 0.0, False
+        self._uncorrected_s, self._unseen_s, self._was_strained = 0.0, 0.0, False
+        self.covariance = np.zeros((6, 6))
         self.is_possible = self.is_likely = self.is_latched = False
         # Sums over the frames, each weighted: of the information, its pull on the error, the misfit, and 1.
         self._information, self._pull = np.zeros((LENS_TERMS, LENS_TERMS)), np.zeros(LENS_TERMS)
@@ -126,10 +129,16 @@ class LensLatch:
         """The lens in force, if it is not the calibrated one."""
         return corrected_lens(self._camera, self.correction) if self.correction.any() else None
 
-    def follow(
-        self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, period_s: float, is_strained: bool
-    ) -> np.ndarray:
-        """Takes in a frame, and gives the covariance that the lens adds to its pose step."""
+    def wants(self, alignment: Alignment, period_s: float) -> bool:
+        """Is asked for each frame that was aligned. While nothing is amiss, it wants only a few."""
+        self._unseen_s += period_s
+        is_quiet = np.abs(self.error).max() < LENS.hidden_error and not (self.is_latched or self._corrected_T_world)
+        is_known = self._watched_s > LENS.memory_s and self._told >= LENS.telling[1]
+        return not (is_quiet and is_known) or self._unseen_s >= LENS.quiet_s or self._aligner.is_soft(alignment.moved_m)
+
+    def follow(self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, is_strained: bool) -> None:
+        """Takes in a frame that it `wants`, and sets the `covariance` that the lens adds to a pose step."""
+        period_s, self._unseen_s = self._unseen_s, 0.0
         # A frame whose wall has all moved says nothing of the lens.
         if alignment.basis is not Basis.CARRIED or not self._weight:
             self._pool(fit, min(period_s, LENS.patience_s / 3))
@@ -145,15 +154,16 @@ class LensLatch:
             self._try_corrected(image_bgr, alignment, fit)
         if is_proved := self._proofs >= LENS.proofs:
             self.error = self._tried
-        covariance = self._untold_covariance(fit) + self._corrected_covariance(fit)
+        self.covariance = self._untold_covariance(fit) + self._corrected_covariance(fit)
         if share >= LENS.suspect_share or left_over <= LENS.clean_misfit:
-            covariance += self._covariance(fit, min(share / LENS.suspect_share, explained / LENS.chance_misfit, 1.0))
+            self.covariance += self._covariance(
+                fit, min(share / LENS.suspect_share, explained / LENS.chance_misfit, 1.0)
+            )
         self.is_latched = is_proved or (self.is_likely and self._watched_s >= LENS.patience_s) or self._is_on_trial
         self._uncorrected_s += period_s
         if self._uncorrected_s >= LENS.correcting_s:
             refines = self.correction.any() and left_over < LENS.clean_misfit and explained > LENS.refining_misfit
             self._correct(alignment.camera_T_world, is_proved or evidence > 1 or refines, left_over, is_strained)
-        return covariance
 
     @property
     def _is_on_trial(self) -> bool:

@@ -9,6 +9,7 @@ capsule slowed down first, changes keep coming all over the picture, and no froz
 """
 
 from collections import deque
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -93,7 +94,7 @@ class Liveness:
         least_px = LIVENESS.still_px if self._codec.is_at_work else LIVENESS.revisit_px
         is_revisit = latest is not change and median_shift_px(latest) > least_px
         if self._stale and latest.noise.sum() < change.noise.sum():
-            change = change._replace(noise=latest.noise, shed=latest.shed)
+            change = replace(change, noise=latest.noise, shed=latest.shed)
         had_halted = self._codec.has_halted
         by_codec = not is_revisit and self._codec.explains(change, latest, period_s)
         self._goes_round |= is_revisit and self._doubt > LIVENESS.revisit_doubt

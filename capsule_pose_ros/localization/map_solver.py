@@ -1,5 +1,6 @@
 """The `map` method: track or recognize, align, cross-check, and say how sure the result is."""
 
+import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -27,6 +28,7 @@ from capsule_pose_ros.tracking.search import Search
 from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
+from capsule_pose_ros.vision.resection import step_between
 from capsule_pose_ros.vision.view import Rectifier, working_view
 
 
@@ -138,12 +140,8 @@ class MapSolver:
         fits = self._history.trusts_basis and self._wall.admits(
             search, alignment, covariance, period_s, self.lens.is_possible
         )
-        fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
-        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.CARRIED))
         lens = self.lens.corrected
-        lens_covariance = self.lens.follow(image_bgr, alignment, fit, period_s, self._wall.is_latched)
-        if self.lens.corrected != lens:
-            self._history.forget_wall()
+        lens_covariance = self._follow_camera(image_bgr, alignment, period_s)
         held_for = self._held_for() or (None if self._history.is_proven else Reason.UNFAMILIAR)
         is_soft = self.aligner.is_soft(alignment.moved_m)
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
@@ -155,6 +153,19 @@ class MapSolver:
         covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + lens_covariance + labels)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
+
+    def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> np.ndarray:
+        """Lets the lens and the shutter learn from a frame. Gives the covariance that the lens adds."""
+        pose, correction = alignment.camera_T_world, self.lens.correction
+        if not self.lens.wants(alignment, period_s):
+            self.sweep.follow(pose, 0.0, 0.0)
+            return self.lens.covariance
+        fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.CARRIED))
+        self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched)
+        if self.lens.correction is not correction:
+            self._history.forget_wall()
+        return self.lens.covariance
 
     def _locate(self, search: Search, guess: Pose | None, is_slow: bool) -> Alignment | Reason:
         if is_slow:
@@ -229,6 +240,5 @@ class MapSolver:
         return best if is_clear or self._same_place(best.camera_T_world, other.camera_T_world) else Reason.AMBIGUOUS
 
     def _same_place(self, a_T_world: Pose, b_T_world: Pose, reach: float = SOLVER.same_place) -> bool:
-        a_T_b = a_T_world @ b_T_world.inverse()
-        close = np.linalg.norm(a_T_b.position_m) < reach * self._settings.depth_m
-        return bool(close and np.trace(a_T_b.rotation) > 1 + 2 * np.cos(reach))
+        step = step_between(b_T_world, a_T_world).tolist()
+        return math.hypot(*step[:3]) < reach * self._settings.depth_m and math.hypot(*step[3:]) < reach

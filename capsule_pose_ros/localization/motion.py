@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import astuple, dataclass, replace
 
 import cv2
@@ -140,10 +141,10 @@ class Motion:
         if track.twist is not None:
             onward = track.twist * max(track.elapsed_s(stamp_ns), track.step_s) / self._units
             step -= onward * min(max(step @ onward / (onward @ onward + 1e-12), -1.0), 1.0)
-        variances = (fix.covariance.diagonal() + track.fix.covariance.diagonal()) / self._units**2
-        lengths, errors = np.sqrt([np.square(step).reshape(2, 3).sum(axis=1), variances.reshape(2, 3).max(axis=1)])
-        unknown = MOTION.unknown_speed * track.elapsed_s(stamp_ns) if track.twist is None else 0.0
-        return float((lengths - SIGMAS_95_3DOF * errors).max()) - unknown
+        steps = step.tolist()
+        variances = ((fix.covariance + track.fix.covariance).diagonal() / self._units**2).tolist()
+        miss = max(math.hypot(*steps[n : n + 3]) - SIGMAS_95_3DOF * max(variances[n : n + 3]) ** 0.5 for n in (0, 3))
+        return miss - (MOTION.unknown_speed * track.elapsed_s(stamp_ns) if track.twist is None else 0.0)
 
 
 def _step(start: Pose, end: Pose) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -75,10 +76,13 @@ class LivenessSettings:
 LIVENESS = LivenessSettings()
 
 
+# One frame asks the same of a change several times.
+@lru_cache(2)
 def stands_still(change: Change) -> bool:
     return covers(change, still_blocks(change), LIVENESS.part_share)
 
 
+@lru_cache(2)
 def still_blocks(change: Change) -> np.ndarray:
     by_chance = change.motion < LIVENESS.chance_share * change.noise
     return change.lit & (change.shift_px < np.where(by_chance, LIVENESS.still_px, LIVENESS.jitter_px))
@@ -92,6 +96,7 @@ def is_touched(change: Change) -> bool:
     return covers(change, change.touched, LIVENESS.touched_share)
 
 
+@lru_cache(2)
 def median_shift_px(change: Change) -> float:
     """A shift that is too large to measure counts as twice a halt."""
     return min(median(change.shift_px[change.lit]), 2 * LIVENESS.halt_px)

@@ -24,7 +24,7 @@ from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.patches import Patches, widen_in_depth
 from capsule_pose_ros.vision.picture import Picture
 from capsule_pose_ros.vision.pyramid import build_pyramid
-from capsule_pose_ros.vision.resection import resect
+from capsule_pose_ros.vision.resection import resect, step_between
 
 VIEW = CameraModel(64, 64, 64.0, 64.0, 32.0, 32.0)
 
@@ -68,6 +68,7 @@ def _call_kernels(mapping: bool) -> None:
     Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), forecast)
     widen_in_depth(matches, rows, Pose.identity().matrix, points_m, points_m, np.zeros(len(rows), np.float32))
     fit_resting(VIEW.matrix, Pose.identity(), points_m, matches, is_near=False)
+    step_between(Pose.identity(), Pose.identity())
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
     Places.empty().search(VIEW, pyramid, Map.empty())

@@ -76,25 +76,40 @@ def fit_nonrigid(
     The size is the largest whose log likelihood, doubled, is within `doubt` of the best.
     """
     basis, left_over = _basis(points_m, depth_m, effort.knots)
-    size_m, variances = least_size_m, np.maximum(SIZES * depth_m, least_size_m)[:, None] ** 2
+    size_m, variances = least_size_m, np.maximum(SIZES * depth_m, least_size_m) ** 2
     for _ in range(effort.rounds):
         design = _design(matrix, start.matrix, points_m, matches, basis, size_m * left_over, chi2)
-        normal = design[1].T @ design[0]
-        rigid = np.linalg.inv(normal[:6, :6])
-        absorbed = rigid @ normal[:6, 6:]
-        reduced = normal[6:-1, 6:] - normal[6:-1, :6] @ absorbed
-        # The modes of displacement that no pose step can mimic, and how strongly the matches pull on each.
-        stiffness, modes = np.linalg.eigh(reduced[:, :-1])
-        loads, spreads = reduced[:, -1] @ modes, 1 / (np.maximum(stiffness, 0) + 1 / variances)
-        scores = spreads @ loads**2 + np.log(spreads / variances).sum(axis=1)
-        best = np.flatnonzero(scores >= scores.max() - doubt)[-1]
-        size_m, shape = float(variances[best, 0] ** 0.5), np.append(modes @ (spreads[best] * loads), -1.0)
-        step = np.concatenate([-absorbed @ shape, shape])
-        squares = np.square(design[0] @ step)
-        chi2 = squares[::2] + squares[1::2]
-    leak, unseen = absorbed[:, :-1] @ modes, (NONRIGID.unseen_sizes * size_m) ** 2
-    covariance = rigid + leak * spreads[best] @ leak.T + np.diag([unseen] * 3 + [unseen / depth_m**2] * 3)
+        step, size_m, covariance, chi2 = _solve(design, variances, depth_m, doubt)
     return NonRigidFit(stepped(start, step), size_m, covariance, chi2)
+
+
+@kernel
+def _solve(
+    design: np.ndarray, variances: np.ndarray, depth_m: float, doubt: float
+) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+    """The step of the pose and the basis, the size, the pose's covariance, and each match's chi-square."""
+    normal = design[1].T @ design[0]
+    rigid, coupling = np.linalg.inv(normal[:6, :6]), normal[:6, 6:].copy()
+    absorbed = rigid @ coupling
+    reduced = normal[6:, 6:] - coupling.T @ absorbed
+    # The modes of displacement that no pose step can mimic, and how strongly the matches pull on each.
+    stiffness, modes = np.linalg.eigh(reduced[:-1, :-1])
+    loads, scores = reduced[-1, :-1] @ modes, np.zeros(len(variances))
+    for n, variance in enumerate(variances):
+        for k, load in enumerate(loads):
+            freed = 1 + variance * max(stiffness[k], 0.0)
+            scores[n] += variance / freed * load**2 - np.log(freed)
+    best, least = len(scores) - 1, scores.max() - doubt
+    while best and scores[best] < least:
+        best -= 1
+    spreads, leak = 1 / (np.maximum(stiffness, 0) + 1 / variances[best]), absorbed[:, :-1].copy() @ modes
+    step = np.full(len(normal), -1.0)
+    step[6:-1] = modes @ (spreads * loads)
+    step[:6] = -(absorbed @ step[6:])
+    covariance, squares = rigid + (leak * spreads) @ leak.T, (design[0] @ step) ** 2
+    for j in range(6):
+        covariance[j, j] += NONRIGID.unseen_sizes**2 * variances[best] / (1 if j < 3 else depth_m**2)
+    return step, np.sqrt(variances[best]), covariance, squares[::2] + squares[1::2]
 
 
 @kernel

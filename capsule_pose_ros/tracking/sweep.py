@@ -47,7 +47,7 @@ class Sweep:
     def forget_track(self) -> None:
         self._last_T_world: Pose | None = None
         self._last_rate: np.ndarray | None = None
-        self._elapsed_s = self._last_step_s = 0.0
+        self._elapsed_s = self._last_step_s = self._unlearned_s = 0.0
 
     def assume(self, readout_s: float) -> None:
         """In place of the calibration's readout."""
@@ -89,12 +89,15 @@ class Sweep:
         """The frame's matches ask for a readout that is `shortfall_s` longer, with that inverse variance."""
         if self._last_T_world is not None:
             self._last_rate = step_between(self._last_T_world, camera_T_world) / self._elapsed_s
-            self._learn(self.readout_s + shortfall_s, weight)
+            self._unlearned_s += self._elapsed_s
+            if weight:
+                self._learn(self.readout_s + shortfall_s, weight)
         self._last_T_world, self._last_step_s, self._elapsed_s = camera_T_world, self._elapsed_s, 0.0
 
     def _learn(self, readout_s: float, weight: float) -> None:
         """The frames' own scatter counts too, since a moving wall misleads them by more than their noise."""
-        kept, share = np.exp(-self._elapsed_s / SWEEP.memory_s), min(self._elapsed_s / SWEEP.independent_s, 1.0)
+        kept, share = np.exp(-self._unlearned_s / SWEEP.memory_s), min(self._unlearned_s / SWEEP.independent_s, 1.0)
+        self._unlearned_s = 0.0
         self._sums = kept * self._sums + share * weight * readout_s ** np.arange(3)
         self._watched_s = kept * self._watched_s + share * SWEEP.independent_s
         total, mean_s, square = self._sums[0] + 1e-9, *(self._sums[1:] / (self._sums[0] + 1e-9))

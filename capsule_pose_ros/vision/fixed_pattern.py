@@ -52,7 +52,7 @@ class PatternSettings:
     stripes_px: float = 10.0
     # Stripes are real if both halves of the picture show them: by this correlation, and at this level.
     stripe_correlation: float = 0.5
-    stripe_level: float = 0.3
+    stripe_level: float = 0.35
 
 
 PATTERN = PatternSettings()
@@ -150,7 +150,7 @@ class FixedPattern:
         shared, power = (halves[0] * halves[1]).mean(axis=1), np.square(halves).mean(axis=(0, 2))
         is_real = (shared > PATTERN.stripe_correlation * power) & (shared > PATTERN.stripe_level**2)
         gains = is_real * 2 * shared / (shared.clip(0) + power + 1e-9)
-        return (gains[:, None] * halves.mean(axis=0)).round().astype(np.int16) if is_real.any() else None
+        return (gains[:, None] * halves.mean(axis=0)).round().astype(np.int16) if is_real.sum() > 1 else None
 
 
 def _grown(cells: np.ndarray, side: int) -> np.ndarray:

@@ -20,7 +20,7 @@ class VisibilitySettings(NamedTuple):
     # Shading and small folds change with the viewpoint: a patch is tried up to this far from its usual line of sight.
     min_view_cosine: float = float(np.cos(np.radians(55.0)))
     # A capsule that lies on the wall may have nothing better than this.
-    grazing_cosine: float = float(np.cos(np.radians(75.0)))
+    grazing_cosine: float = float(np.cos(np.radians(110.0)))
     # The wall is not flat, so such a view finds a patch elsewhere: by this many texels, times 1 less that cosine.
     relief_texels: float = 1.3
     # A texel must cover this many pixels of the level on which it is matched, and up to twice as many.
@@ -212,7 +212,7 @@ def _best_in_cells(
         x, y, rim_px = h[0, 2] / h[2, 2], h[1, 2] / h[2, 2], 3 << level
         if not (rim_px < x < width - rim_px and rim_px < y < height - rim_px):
             continue
-        score = qualities[row] * (_view_cosine(points_m, sights, row, eye_m) - VISIBILITY.grazing_cosine) ** 2
+        score = qualities[row] * (_view_cosine(points_m, sights, row, eye_m) - VISIBILITY.grazing_cosine) ** 4
         cell_px = cells_px[level]
         cell = first_cell[level] + int(y / cell_px) * columns[level] + int(x / cell_px)
         if score > scores[cell]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -24,7 +25,8 @@ CELL_PX = 4
 CHECKERBOARD = np.array([[1, -1], [-1, 1]], np.float32)
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Change:
     """Each field has a value for each block, but `held`, which has one for each cell."""
 
     shift_px: np.ndarray  # infinite where the two pictures have little in common

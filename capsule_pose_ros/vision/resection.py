@@ -5,7 +5,6 @@ A pose step is (v, w) in the camera's frame: a point there moves from p to p + v
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
@@ -56,9 +55,26 @@ def stepped(camera_T_world: Pose, step: np.ndarray) -> Pose:
 
 
 def step_between(start_T_world: Pose, end_T_world: Pose) -> np.ndarray:
-    """The pose step that leads from one to the other. OpenCV does this ten times as fast as SciPy."""
-    turn = end_T_world.rotation @ start_T_world.rotation.T
-    return np.concatenate([end_T_world.position_m - turn @ start_T_world.position_m, cv2.Rodrigues(turn)[0][:, 0]])
+    """The pose step that leads from one to the other."""
+    return _step_between(start_T_world.matrix, end_T_world.matrix)
+
+
+@kernel
+def _step_between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    turn, step = np.zeros((3, 3)), np.empty(6)
+    for i in range(3):
+        step[i] = end[i, 3]
+        for j in range(3):
+            for k in range(3):
+                turn[i, j] += end[i, k] * start[j, k]
+            step[i] -= turn[i, j] * start[j, 3]
+    x, y, z = turn[2, 1] - turn[1, 2], turn[0, 2] - turn[2, 0], turn[1, 0] - turn[0, 1]
+    # At an exact half turn these all vanish, and any axis has to do.
+    x += 1e-30
+    sines = np.sqrt(x * x + y * y + z * z)
+    gain = np.arctan2(sines, turn[0, 0] + turn[1, 1] + turn[2, 2] - 1) / sines
+    step[3], step[4], step[5] = gain * x, gain * y, gain * z
+    return step
 
 
 @kernel
