@@ -1,8 +1,7 @@
 """Counts wrong poses under stale pictures, jumps, a wrong lens and a reshaped wall, and lost ones at rest."""
 
 import argparse
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -62,15 +61,6 @@ def report(name: str, outcomes: list[Outcome], onset: int = 0) -> None:
     )
 
 
-def clips_of(folder: Path, count: int) -> Iterator[Clip]:
-    run = read_run(folder)
-    frames = run.frames()
-    for _ in range(count):
-        part = list(islice(frames, FRAMES))
-        truth = run.truth().bridged(np.array([frame.stamp_ns for frame in part]))
-        yield Clip(np.stack([frame.image_bgr for frame in part]), truth, run.camera)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="phantom")
@@ -81,7 +71,7 @@ def main() -> None:
     model, numbers = read_model(arguments.model), range(arguments.clips)
     capsules = [SimulatedCapsule(seed=arguments.seed + n, motion=("steered", "tumbling")[n // 2 % 2]) for n in numbers]
     if arguments.run:
-        clips = list(clips_of(arguments.run, arguments.clips))
+        clips = [Clip.of(read_run(arguments.run), slice(n * FRAMES, (n + 1) * FRAMES)) for n in numbers]
     else:
         clips = [film(capsule, FRAMES, (15, 44)[n % 2]) for n, capsule in enumerate(capsules)]
 

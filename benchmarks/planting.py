@@ -15,6 +15,7 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.score import score
 from capsule_pose_ros.formats.model_parts import MapModel
+from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.motion import CameraPath
@@ -32,6 +33,12 @@ class Clip:
     images: np.ndarray
     truth: Trajectory
     camera: CameraModel
+
+    @staticmethod
+    def of(run: Run, rows: slice = slice(None)) -> "Clip":
+        frames = [run.frame(row) for row in range(len(run))[rows]]
+        truth = run.truth().bridged(np.array([frame.stamp_ns for frame in frames]))
+        return Clip(np.stack([frame.image_bgr for frame in frames]), truth, run.camera)
 
     @property
     def rate_hz(self) -> int:
@@ -136,12 +143,15 @@ def reshaped(model: MapModel, size_m: float, wavelength_m: float, seed: int) -> 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`posed` and `reasons` have a row a frame. `coverage` is the share of the poses in their 95% region."""
+    """The arrays have a row a frame. `coverage` is the share of the poses in their 95% region."""
 
     posed: np.ndarray
     reasons: np.ndarray
     wrong: int
     coverage: float | None
+    errors_m: np.ndarray
+    latencies_s: np.ndarray
+    localizer: Localizer
 
     @property
     def usual_refusal(self) -> str:
@@ -150,7 +160,8 @@ class Outcome:
 
 def localize(model: MapModel, clip: Clip) -> Outcome:
     frames = map(Frame, clip.truth.stamps_ns.tolist(), clip.images)
-    prediction = predict(Localizer(model, clip.camera), frames)
+    prediction = predict(localizer := Localizer(model, clip.camera), frames)
     scored = score(prediction, clip.truth)
     wrong = (scored.errors[prediction.posed] > WRONG).any(axis=1).sum()
-    return Outcome(prediction.posed, prediction.reasons, int(wrong), scored.coverage_95())
+    figures = int(wrong), scored.coverage_95(), scored.errors[:, 0], prediction.latencies_s
+    return Outcome(prediction.posed, prediction.reasons, *figures, localizer)

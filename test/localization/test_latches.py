@@ -104,9 +104,11 @@ def test_a_label_field_is_undone_for_the_guess_and_the_landmarks(model, clip, mo
 def test_the_covariance_grows_where_a_label_field_fades(model, clip):
     here, step = clip.truth.pose(0), [0.001, 0, 0, 0, 0, 0]
 
+    def variance(of_model):
+        return Localizer(of_model, clip.camera).localize(Frame(0, clip.images[0])).fix.covariance[0, 0]
+
     def sigma_m(trained_at):
-        localizer = Localizer(with_field(model, [trained_at], step), clip.camera)
-        return np.sqrt(localizer.localize(Frame(0, clip.images[0])).fix.covariance[0, 0])
+        return np.sqrt(variance(with_field(model, [trained_at], step)) - variance(model))
 
     assert sigma_m(here) < 0.0003
     assert sigma_m(here @ Pose(np.eye(3), np.array([0.0, 0.0, 0.2]))) == pytest.approx(0.001, rel=0.1)
