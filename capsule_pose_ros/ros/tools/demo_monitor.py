@@ -23,6 +23,8 @@ from capsule_pose_ros.ros.tools.monitor import QUEUE, Monitor
 KEPT_SAMPLES = 160_000
 # A map that is not tied to the truth is fitted to it: for a line over the last so many poses, and never over fewer.
 FITTED_POSES, MIN_FITTED_POSES = 1000, 20
+# Until the path has left a straight line by this much, the fit cannot tell the turn about that line.
+MIN_PATH_WIDTH_M = 0.002
 
 
 class DemoMonitor(Monitor):
@@ -65,9 +67,10 @@ class DemoMonitor(Monitor):
             lines.append(f"  map       {count / self.poses.total:.1%} of the poses are in one map, {frame_id}")
             errors_mm, errors_deg = self._fitted_errors(frame_id, KEPT_SAMPLES)
             fit = f" are after one {'Sim(3)' if is_unscaled(frame_id) else 'rigid'} fit to the truth, and"
-        if errors_mm and errors_deg:
+        if errors_mm:
             for kind, kept, unit in (("position", errors_mm, "mm"), ("rotation", errors_deg, "deg")):
-                errors = np.array(kept)
+                if not len(errors := np.array(kept)):
+                    continue
                 figures = {"median": np.median(errors), "RMSE": np.sqrt(np.mean(errors**2)), "worst": errors.max()}
                 lines.append(f"  {kind}  " + ", ".join(f"{name} {value:.2f} {unit}" for name, value in figures.items()))
             lines.append(f"The errors{fit} include the noise of the simulated motion capture.")
@@ -89,7 +92,8 @@ class DemoMonitor(Monitor):
         truth = trajectory_from_rows(list(rows), [truths[stamp] for stamp in rows])
         fit = fit_similarity(estimate, truth, rigid=not is_unscaled(frame_id), may_be_straight=True)
         distances_m, angles_rad = pose_errors(apply_similarity(estimate, *fit), truth)
-        return (distances_m * 1e3).tolist(), np.degrees(angles_rad).tolist()
+        is_wide = np.linalg.eigvalsh(np.cov(truth.positions_m.T))[1] > MIN_PATH_WIDTH_M**2
+        return (distances_m * 1e3).tolist(), np.degrees(angles_rad).tolist() if is_wide else []
 
     def _on_view(self, address: String) -> None:
         print(f"Open {address.data} in a browser to watch.", flush=True)
@@ -120,7 +124,7 @@ class DemoMonitor(Monitor):
         rotation = figure("mocap_node", "rotation_error_deg", "deg")
         if self._untied:
             errors_mm, errors_deg = self._fitted_errors(frame_id := self._untied[-1][1], FITTED_POSES)
-            if errors_mm:
-                position, rotation = f"{np.median(errors_mm):.2f} mm", f"{np.median(errors_deg):.2f} deg in {frame_id}"
+            position = f"{np.median(errors_mm):.2f} mm" if errors_mm else "unknown"
+            rotation = (f"{np.median(errors_deg):.2f} deg" if errors_deg else "unknown") + f" in {frame_id}"
         line = f"{self.elapsed_s:4.0f} s  {rate_hz:4.1f} poses/s  {processing} a frame  error {position}, {rotation}"
         print(f"{line}  {self.message('pose_node')}", flush=True)
