@@ -91,7 +91,10 @@ def faults_and_rest(probe: Probe, camera: TimedCamera, clip: Clip) -> list[str]:
 
 
 def graph(options: argparse.Namespace) -> None:
-    """camera_node plays a run, and stamps each frame when it is due. Its CPU time includes decoding the files."""
+    """camera_node plays a run, and stamps each frame when it is due. Its CPU time includes decoding the files.
+
+    Where the run starts again, the poses wait until the jump is confirmed.
+    """
     contenders = versions(options)
     contenders["ours in one process"] = contenders["ours"] | {"one_process": True}
     for name in options.cameras:
@@ -120,17 +123,17 @@ def switch(options: argparse.Namespace) -> None:
     clip = Clip("naneye", 4 * CLIP_FRAMES)
     with running(camera="none", model=options.model) as probe:
         camera, client = TimedCamera(probe, clip), probe.create_client(SetParameters, "pose_node/set_parameters")
-        print(
-            f"Setting parameters at {1 / clip.period_s:.0f} frames/s. A frame counts if its pose comes before the next."
-        )
+        print(f"Setting parameters at {1 / clip.period_s:.0f} frames/s")
         camera.play(20)
         for name, value in (("position_tolerance_m", 0.004), ("model", options.model), ("explore", True)):
             request = SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg()])
-            reply, delays_s = client.call_async(request), []
+            reply, frames = client.call_async(request), 0
             while not reply.done():
-                delays_s += camera.play(1)
-            took_s, (result,) = len(delays_s) * clip.period_s, reply.result().results
-            delays_s += camera.play(10)
+                frames += len(camera.play(1))
+            took_s, (result,) = frames * clip.period_s, reply.result().results
+            camera.play(10)
+            probe.wait(clip.period_s)
+            delays_s = camera.last_delays_s(frames + 10)
             worst_ms = max(filter(None, delays_s), default=np.nan) * 1e3
             counts = f"{sum(map(bool, delays_s))} poses for {len(delays_s)} frames, the slowest after {worst_ms:.1f} ms"
             print(f"  {name}: {result.reason or 'set'} in {took_s:.2f} s; {counts}")

@@ -112,6 +112,7 @@ class TimedCamera:
         self._probe, self._clip = probe, clip
         self._images = probe.publisher(Image, "camera/image_raw", 5)
         self._infos = probe.publisher(CameraInfo, "camera/camera_info")
+        self._sent: list[tuple[int, float]] = []
         self._received_s: dict[int, float] = {}
         probe.subscribe(PoseStamped, "capsule/pose", self._on_pose, 1)
         self.sent_s, self.status = 0.0, (0.0, "")
@@ -127,17 +128,21 @@ class TimedCamera:
         self._infos.publish(info_message(image.header, camera, camera.width, camera.height))
         self.sent_s = time.perf_counter()
         self._images.publish(image)
+        self._sent.append((stamp, self.sent_s))
         answered = self._probe.wait(timeout_s, lambda: stamp in self._received_s)
         return self._received_s[stamp] - self.sent_s if answered else None
 
     def play(self, count: int, image: Image | None = None) -> list[float | None]:
         """Sends so many frames at the camera's rate, and gives each one's delay, also if that exceeds a period."""
-        clip, sent_s = self._clip, {}
+        clip = self._clip
         for _ in range(count):
             self._probe.wait(self.sent_s + clip.period_s - time.perf_counter())
-            self.send(stamp := time.time_ns(), image or clip.images[next(clip.order)], clip.period_s)
-            sent_s[stamp] = self.sent_s
-        return [self._received_s[stamp] - at_s if stamp in self._received_s else None for stamp, at_s in sent_s.items()]
+            self.send(time.time_ns(), image or clip.images[next(clip.order)], clip.period_s)
+        return self.last_delays_s(count)
+
+    def last_delays_s(self, count: int) -> list[float | None]:
+        sent = self._sent[len(self._sent) - count :]
+        return [self._received_s[stamp] - at_s if stamp in self._received_s else None for stamp, at_s in sent]
 
     def _on_pose(self, pose: PoseStamped) -> None:
         self._received_s[stamp_ns(pose.header.stamp)] = time.perf_counter()

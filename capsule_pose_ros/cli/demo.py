@@ -5,7 +5,7 @@ import math
 from functools import partial
 
 from capsule_pose_ros.cli.arguments import add_model, add_simulated_camera, positive
-from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters
+from capsule_pose_ros.ros.parameters import NO_MODEL, CameraParameters, PoseParameters
 
 # No shipped model has seen this simulated stomach.
 UNKNOWN_STOMACH = 7
@@ -38,6 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
     values = {name: getattr(arguments, name) for name in ("camera", "model", "explore", "stereo")}
     if arguments.explore and arguments.model == PoseParameters.model:
         values |= {"model": NO_MODEL, "stomach": UNKNOWN_STOMACH}
+    # With the other cameras or models, too many frames of a capsule that lies on the wall have no pose.
+    values["realistic"] = (values["camera"], values["model"]) == (CameraParameters.camera, PoseParameters.model)
     explores = arguments.explore or arguments.model == NO_MODEL
     graph = describe_graph({**values, "view": not arguments.no_view})
     supervisor = Supervisor(graph, log_level="error")
