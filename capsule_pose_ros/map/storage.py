@@ -1,7 +1,7 @@
 """A reconstruction as one npz file of plain arrays."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -119,10 +119,8 @@ def read_reconstruction(path: Path) -> Reconstruction:
             Poses.from_matrices(stored.keyframe_poses),
         )
         priors = tuple(_priors(part(_StoredPriors, f"priors{n}."), len(poses)) for n in range(stored.prior_sources))
-        lenses = tuple(
-            CameraModel(**each | {"distortion": tuple(each.get("distortion", ()))})
-            for each in map(dict, json.loads(stored.lenses_json.tobytes()))
-        )
+        listed = (CameraModel(**each) for each in json.loads(stored.lenses_json.tobytes()))
+        lenses = tuple(replace(each, distortion=tuple(each.distortion)) for each in listed)
         # The kernels do not check an index.
         for rows, count in zip(seen, (len(poses), len(stored.camera_views), len(landmarks)), strict=False):
             require((rows < count).all(), "an observation names a keyframe, camera or landmark that it lacks")
