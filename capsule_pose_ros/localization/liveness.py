@@ -34,7 +34,7 @@ class Liveness:
         self._live: deque[Picture] = deque(maxlen=LIVENESS.buffers)  # newest first
         self._stale: Picture | None = None  # the last frame, if it was stale
         self._noise, self._codec = NoiseRenewal(), CodecRest()
-        self._doubt = 0
+        self._doubt, self._period_s = 0, 0.0
         # Buffers that were found to go round stay stale until a new view comes.
         self._since_revisit, self._goes_round = LIVENESS.buffers, False
         self._missed_px = np.zeros(BLOCKS**2)
@@ -56,9 +56,12 @@ class Liveness:
                 self._stale = picture
                 return True
             self._follow_parts(change)
-            self._noise.follow(change)
+            # Across a gap, the change is all motion, and says nothing of the noise.
+            if not 0 < LIVENESS.gap_periods * self._period_s < period_s:
+                self._noise.follow(change)
             self._codec.follow(change)
         self._live.appendleft(picture)
+        self._period_s = period_s
         self._stale = None
         return False
 

@@ -48,9 +48,6 @@ class SolverSettings:
     best_support: float = 0.9
     # Between frames this far apart, the guess is worth less than recognition, and there is time for every attempt.
     slow_period_s: float = 0.25
-    # The labels' error, as the map has taken it in, doubles this far from the nearest mapped view, as a share of how
-    # widely those are spread.
-    extrapolation: float = 0.25
 
 
 SOLVER = SolverSettings()
@@ -148,8 +145,8 @@ class MapSolver:
 
         self._correction, fading = self._labels.at(pose)
         world_T_camera = (self._correction @ pose).inverse()
-        beyond = self._viewpoints.beyond(pose) / SOLVER.extrapolation if self._label_covariance.any() else 0.0
-        labels = (1 + beyond**2) * self._settings.variance_scale * self._label_covariance + fading
+        labels = self._settings.variance_scale * self._label_covariance + fading
+        labels += self._viewpoints.covariance(world_T_camera)
         covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + lens_covariance + labels)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)

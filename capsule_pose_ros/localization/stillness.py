@@ -39,6 +39,8 @@ class LivenessSettings:
     noise_rate: float = 0.15
     # A picture that sheds this many times the noise had twenty times the power of the next one.
     static_ratio: float = 1.9
+    # A frame that comes after this many times the last period follows a gap.
+    gap_periods: float = 4.0
     # One noisy frame raises it as if it had no more than this many times as much.
     noise_growth: float = 1.5
     # A frame that seems to move is judged by its noise too if it has under this share of the last one's.

@@ -1,9 +1,17 @@
-"""How far a pose lies from those that the map was made from."""
+"""The doubt that comes of leaving the views that a map was made from.
+
+Held-back frames lie beside mapped ones, so they do not show how the map's frame drifts from the lab's farther off. That
+drift is taken for a random walk with the distance, which many views average out.
+"""
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from capsule_pose_ros.core.pose import Pose
+
+# The drift of a map from one view, as far off as the views are spread: in shares of the depth, and in radians. These
+# were set on real video of a colon phantom.
+DRIFT = np.repeat([0.1, 0.04], 3)
 
 
 class Viewpoints:
@@ -14,13 +22,11 @@ class Viewpoints:
         self._depth_m = depth_m
         places_m = self._places_m(world_T_cameras)
         self._tree = cKDTree(places_m)
-        self._spread_m = float(np.sqrt(places_m.var(axis=0).sum())) if len(places_m) else 0.0
+        total_spread_m = np.sqrt(places_m.var(axis=0).sum()) * len(places_m) if len(places_m) else 0.0
+        self._per_m = np.diag(np.square(DRIFT * np.repeat([depth_m, 1.0], 3))) / (total_spread_m or np.inf)
 
-    def beyond(self, camera_T_world: Pose) -> float:
-        """The distance to the nearest view, as a share of the views' RMS distance from their mean."""
-        if not self._spread_m:
-            return 0.0
-        return float(self._tree.query(self._places_m(camera_T_world.inverse().matrix))[0]) / self._spread_m
+    def covariance(self, world_T_camera: Pose) -> np.ndarray:
+        return self._per_m * (self._tree.n and self._tree.query(self._places_m(world_T_camera.matrix))[0])
 
     def _places_m(self, world_T_cameras: np.ndarray) -> np.ndarray:
         positions_m = world_T_cameras[..., 3]

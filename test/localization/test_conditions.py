@@ -48,10 +48,9 @@ def test_the_covariance_grows_away_from_the_mapped_views(model, clip):
     def sigma_m(away_m):
         viewpoints = np.array([clip.truth.pose(n).matrix for n in range(20)], np.float32)
         viewpoints[:, 0, 3] += away_m
-        settings, arrays = replace(model.settings, label_sigma_m=3e-4), replace(model.arrays, viewpoints=viewpoints)
-        localizer = Localizer(replace(model, settings=settings, arrays=arrays), clip.camera, single_frame=True)
-        localizer.tolerances = replace(localizer.tolerances, position_m=1.0)
+        localizer = Localizer(replace(model, arrays=replace(model.arrays, viewpoints=viewpoints)), clip.camera)
+        localizer.tolerances = replace(localizer.tolerances, position_m=1.0, rotation_rad=1.0)
         return np.sqrt(localizer.localize(Frame(0, clip.images[0])).fix.covariance[0, 0])
 
     assert sigma_m(0.0) < 0.0005
-    assert sigma_m(0.02) > 3 * sigma_m(0.0)
+    assert sigma_m(0.02) > 2 * sigma_m(0.0)
