@@ -11,7 +11,7 @@ from capsule_pose_ros.core.pose import Pose
 
 # The drift of a map from one view, as far off as the views are spread: in shares of the depth, and in radians. These
 # were set on real video of a colon phantom.
-DRIFT = np.repeat([0.1, 0.04], 3)
+DRIFT = np.repeat([0.08, 0.03], 3)
 
 
 class Viewpoints:
