@@ -56,10 +56,10 @@ class Liveness:
                 self._stale = picture
                 return True
             self._follow_parts(change)
-            # Across a gap, the change is all motion, and says nothing of the noise.
+            # Across a gap, the change says nothing of the noise or the speed.
             if not 0 < LIVENESS.gap_periods * self._period_s < period_s:
                 self._noise.follow(change)
-            self._codec.follow(change)
+                self._codec.follow(change)
         self._live.appendleft(picture)
         self._period_s = period_s
         self._stale = None
