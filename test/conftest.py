@@ -41,7 +41,7 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionfinish(session):
-    if not session.config.getoption("--require-ros"):
+    if _worker or not session.config.getoption("--require-ros"):
         return
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     for report in terminal.stats.get("skipped", []):
