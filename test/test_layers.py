@@ -72,7 +72,7 @@ def test_help_loads_nothing_heavy():
 
 def test_nodes_load_neither_torch_nor_plots():
     pytest.importorskip("tf2_msgs")
-    code = "from capsule_pose_ros.ros.nodes import camera_node, mocap_node, pose_node"
+    code = "from capsule_pose_ros.ros.nodes import camera_node, mocap_node, pose_node, view_node"
     assert not modules_after(code) & {"torch", "matplotlib"}
 
 
