@@ -185,6 +185,7 @@ class ViewNode(Monitor):
             bounds=bounds,
             seen_share=self._wall.seen_share,
             landmarks=self._wall.map and len(self._wall.map.surfels.points_m),
+            magnification=self._scene.magnification,
             has_truth=bool(self._truth.frame_id),
             is_truth_fitted=self._trail.frame_id not in ("", self._truth.frame_id),
         )

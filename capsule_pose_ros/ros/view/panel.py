@@ -34,6 +34,7 @@ class Figures:
     landmarks: int | None = None
     has_truth: bool = False
     is_truth_fitted: bool = False
+    magnification: int = MAGNIFICATION
 
 
 class Panel:
@@ -68,7 +69,6 @@ class Panel:
             top_mm=1e3 * top_m,
             plot_s=PLOT_S,
             plot_size=PLOT_SIZE,
-            magnification=MAGNIFICATION,
         )
 
 

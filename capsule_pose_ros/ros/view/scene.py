@@ -14,11 +14,13 @@ from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.ros.view import palette
 from capsule_pose_ros.wall.surface import Surface
 
-# At its true size, the region would be a pixel or two.
-MAGNIFICATION = 20
+# At its true size, the region would be a pixel or two. That of a growing map is much larger.
+MAGNIFICATION, GROWING_MAGNIFICATION = 20, 3
+# The view of a growing map leaves it room.
+GROWING_ROOM = 1.3
 # Sizes are shares of the camera's usual distance to the wall, which suits a stomach, a room and an unscaled map.
 USUAL_DEPTH_M = 0.03
-CAPSULE_RADIUS, CAPSULE_LENGTH, FRUSTUM_LENGTH, TRUTH_DOT, LANDMARK_DOT = 0.1, 0.36, 0.25, 0.03, 0.025
+CAPSULE_RADIUS, CAPSULE_LENGTH, FRUSTUM_LENGTH, TRUTH_DOT, LANDMARK_DOT = 0.1, 0.36, 0.25, 0.03, 0.011
 # The veil floats this many steps of the mesh above unseen wall, and as far beneath seen wall, which hides it.
 VEIL_STEPS = 0.2
 VEIL_SMOOTHINGS = 2
@@ -27,6 +29,7 @@ FIELD_OF_VIEW_RAD, TILT_RAD = np.radians(30.0), np.radians(25.0)
 WALL_OVERLAP_S = 0.7
 # The server remembers every name that it has sent, so they are used in turn.
 WALL_NAMES = 8
+OPEN_FACING = 0.1
 AMBIENT, SUN = 0.2, 0.55
 UNLIT = "KHR_materials_unlit"
 NO_POINTS = np.zeros((0, 3), np.float32)
@@ -70,10 +73,12 @@ class Scene:
         self._walls = [(min(until_s, time.monotonic() + WALL_OVERLAP_S), wall) for until_s, wall in self._walls]
         self._draw_veil(NO_POINTS, np.zeros(0, int))
         self._landmarks.points = landmarks_m
+        self.magnification = GROWING_MAGNIFICATION if len(landmarks_m) else MAGNIFICATION
         self._landmarks.point_size, self._truth.point_size = LANDMARK_DOT * self._depth_m, TRUTH_DOT * self._depth_m
         self._body.scale, self._frustum.scale = self._depth_m, FRUSTUM_LENGTH * self._depth_m
         if surface is not None and len(surface):
-            self._frame(surface.vertices_m)
+            facing = surface.area_vectors_m2.sum(axis=0) / surface.areas_m2.sum()
+            self._frame(surface.vertices_m, facing)
             name, data = f"/wall_{next(self._numbers)}", _lit_wall(surface, self._suns[0].position)
             self._walls.append((np.inf, self._server.scene.add_glb(name, data, **NO_SHADOWS)))
         elif len(landmarks_m):
@@ -116,7 +121,9 @@ class Scene:
             variances, axes = np.linalg.eigh(covariance)
             turn = Rotation.from_matrix(axes * np.linalg.det(axes))
             self._region.position, self._region.wxyz = world_T_camera.position_m, np.roll(turn.as_quat(), 1)
-            self._region.scale = tuple((MAGNIFICATION * SIGMAS_95_3DOF * np.sqrt(variances.clip(min=1e-18))).tolist())
+            self._region.scale = tuple(
+                (self.magnification * SIGMAS_95_3DOF * np.sqrt(variances.clip(min=1e-18))).tolist()
+            )
 
     def show_trails(self, segments_m: np.ndarray, truth_m: np.ndarray) -> None:
         """The estimate's steps (n, 2, 3), and true positions (m, 3)."""
@@ -124,8 +131,11 @@ class Scene:
         if self._surface is None and len(segments_m):
             self._frame(segments_m[:, 0])
 
-    def _frame(self, points_m: np.ndarray) -> None:
-        """Looks at the points' broad side, unless they still fit the view that was last set."""
+    def _frame(self, points_m: np.ndarray, facing: np.ndarray | None = None) -> None:
+        """Looks at the points' broad side, unless they still fit the view that was last set.
+
+        `facing` is a wall's mean normal. An open wall is shown from the side that it faces.
+        """
         axes = np.linalg.eigh(np.cov(points_m.T, bias=True))[1]
         centre_m = axes @ np.percentile(points_m @ axes, [0.5, 99.5], axis=0).mean(axis=0)
         radius_m = max(float(np.percentile(np.linalg.norm(points_m - centre_m, axis=1), 95)), 1.5 * self._depth_m)
@@ -134,7 +144,10 @@ class Scene:
             return
         self._framed = centre_m, radius_m
         thin, up = (axis * np.sign(axis[np.abs(axis).argmax()]) for axis in axes.T[:2])
-        distance_m = 1.08 * radius_m / np.tan(FIELD_OF_VIEW_RAD / 2)
+        if facing is not None and facing @ thin < -OPEN_FACING:
+            thin = -thin
+        room = GROWING_ROOM if len(self._landmarks.points) else 1.08
+        distance_m = room * radius_m / np.tan(FIELD_OF_VIEW_RAD / 2)
         eye_m = centre_m + distance_m * (np.cos(TILT_RAD) * thin - np.sin(TILT_RAD) * up)
         sun = thin + 0.6 * up + 0.5 * np.cross(thin, up)
         self._server.initial_camera.up, self._suns[0].position, self._suns[1].position = thin, sun, -sun
