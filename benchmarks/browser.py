@@ -88,7 +88,7 @@ def is_frame_shown(browser: webdriver.Chrome) -> bool:
 
 
 def wall_share(browser: webdriver.Chrome) -> float:
-    """The share of the page's left half that has the colours of tissue."""
+    """The share of the page's left half that has the colours of the wall, seen or unseen."""
     image = screenshot_bgr(browser).astype(int)
     blue, _, red = image[:, : image.shape[1] // 2].T
-    return float(np.mean(red > blue + 25))
+    return float(np.mean(np.abs(red - blue) > 25))

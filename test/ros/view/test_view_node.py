@@ -29,7 +29,7 @@ def test_the_page_shows_the_running_graph_and_needs_no_internet(lab, run_folder,
     assert float(lab.wait(lambda: re.search(r"([\d.]+) mm", text("error")))[1]) < 1
     # A second of video shows a small part of the stomach.
     assert int(lab.wait(lambda: re.match(r"([1-9]\d*)%", text("coverage")))[1]) < 50
-    lab.wait(lambda: wall_share(browser) > 0.005)
+    lab.wait(lambda: wall_share(browser) > 0.05)
     browser.get("about:blank")
 
     assert all(url.startswith((address, "blob:", "data:", "about:")) for url in requested_addresses(browser))
