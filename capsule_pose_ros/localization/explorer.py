@@ -97,6 +97,7 @@ class Explorer(World):
         self._trail, self._found = (pose, last[0].inverse() @ pose if last else Pose.identity(), stamp_ns), None
         self._lost.clear()
         self._tracked, self._is_on_model = self._tracked or len(rows), piece.shows_model(rows)
+        piece.follow(solver.alignment, (stamp_ns - last[2]) * 1e-9 if last else 0.0)
         solver.expect_young_map(not self._is_on_model)
         published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
         self._last = published.fix.world_T_camera

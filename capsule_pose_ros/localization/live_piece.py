@@ -48,7 +48,7 @@ class LivePiece:
         self.tracker = Tracker(self._model, eyes, tolerances)
         self._solvers = cast(list[MapSolver], self.tracker.solvers)
         self.update: Update | None = None
-        self.anchor = Anchor()
+        self.anchor, self._sway = Anchor(), 0.0
 
     @property
     def view(self) -> CameraModel:
@@ -88,24 +88,31 @@ class LivePiece:
                 solver.sweep.assume(eye.camera.readout_s)
             landmarks = Map.from_arrays(self._model.arrays)
             self._use(PatchIndex(landmarks.patches, self.view), Places.of(self._model), landmarks)
-        self.update, self.anchor = None, Anchor()
+        self.update, self.anchor, self._sway = None, Anchor(), 0.0
 
     def use(self, update: Update) -> None:
         self.update = update
         for solver in self._solvers:
             solver.sweep.assume(update.readout_s)
-        self._use(update.index, update.places, update.landmarks, update.new_T_old)
+        self._use(update.offered, update.places, update.landmarks, update.new_T_old)
 
     def shot(self, stamp_ns: int, images: Images, is_tracked: bool = False) -> Shot:
         """Of the frame that was last solved. If the right camera is alone, it stands in for the left one."""
         eyes = [eye for eye, image in enumerate(images) if not isinstance(image, Reason)]
+        pyramids = [self._solvers[eye].pyramid for eye in ([self.tracker.eye] if is_tracked else eyes)]
         if is_tracked and not self.tracker.eye and len(eyes) > 1:
-            return Shot(stamp_ns, self.solver.pyramid, self._solvers[1].prepare(cast(np.ndarray, images[1])))
-        return Shot(stamp_ns, *(self._solvers[eye].pyramid for eye in ([self.tracker.eye] if is_tracked else eyes)))
+            pyramids.append(self._solvers[1].prepare(cast(np.ndarray, images[1])))
+        return Shot(stamp_ns, pyramids[0], pyramids[1] if len(pyramids) > 1 else None, self._sway)
+
+    def follow(self, alignment: Alignment, period_s: float) -> None:
+        """Takes in how far a frame saw the wall displaced."""
+        depth_m = self.update.depth_m if self.update else self._model.settings.depth_m
+        sway = min(alignment.displacement_m / depth_m, DRIFT.max_sway)
+        self._sway += min(period_s / DRIFT.sway_s, 0.5) * (sway - self._sway)
 
     def shows_model(self, rows: np.ndarray) -> bool:
         """Whether enough of those landmarks are the model's to place a frame."""
-        return np.count_nonzero(self._is_held(rows)) >= min(DRIFT.placing, len(rows) / 2)
+        return int(self._is_held(rows).sum()) >= min(DRIFT.placing, len(rows) / 2)
 
     def is_modelled(self, alignment: Alignment) -> bool:
         """Whether the model covers so much of the frame that there is nothing to add."""

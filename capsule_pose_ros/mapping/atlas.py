@@ -31,7 +31,7 @@ from capsule_pose_ros.vision.view import pixel_rays
 class Update(NamedTuple):
     """One piece as it is now. Nothing in it changes afterwards, so a tracker in another thread may use it.
 
-    `confirmed`, `index` and `drift` go by the rows of `landmarks`, and the index offers only those near the camera.
+    `confirmed`, `offered` and `drift` go by the rows of `landmarks`. Only those near the camera are offered.
     `new_T_old` is how the map has moved around the camera, and `found` the last pose of frames that were lost.
     """
 
@@ -40,7 +40,7 @@ class Update(NamedTuple):
     is_stereo: bool
     landmarks: Map
     confirmed: np.ndarray
-    index: YoungIndex
+    offered: YoungIndex
     drift: Drift
     places: Places
     keyframes: Poses
@@ -60,7 +60,7 @@ class Atlas:
         self._piece = self._next_piece = self._searches = self._added = 0
         self._shutter = Shutter(readout_s)
         if base:
-            self._open(IncrementalMapper.in_model(base, view, right and right.left_T_right))
+            self._open(IncrementalMapper.in_model(base, view, right.left_T_right if right else None))
         self._new_T_old = Pose.identity()
         self._event: MapEvent | None = None
         # The last pose, the step that led to it, and its stamp.
@@ -96,12 +96,16 @@ class Atlas:
 
     def _follow(self, shots: Sequence[Shot]) -> list[Shot]:
         """Tracks on from the trail, more leniently than a published pose allows. Gives the frames left over."""
+        if not self._trail or self._piece not in self._pieces:
+            return list(shots)
         lost: list[Shot] = []
         for shot in shots:
-            pose, step, stamp_ns = self._trail or (None, None, 0)
-            is_near = 0 <= (shot.stamp_ns - stamp_ns) * 1e-9 < ATLAS.trail_s and self._piece in self._pieces
-            guesses = [(pose @ step).inverse(), pose.inverse()] if pose and step and is_near else []
-            if not (guesses and (found := self._mapper.track(shot.pyramid, guesses, needs_scale=False))):
+            pose, step, stamp_ns = self._trail
+            is_near, guesses = (
+                0 <= (shot.stamp_ns - stamp_ns) * 1e-9 < ATLAS.trail_s,
+                [(pose @ step).inverse(), pose.inverse()],
+            )
+            if not (is_near and (found := self._mapper.track(shot.pyramid, guesses, needs_scale=False))):
                 lost.append(shot)
                 continue
             step = step if lost else (found.camera_T_world @ pose).inverse()

@@ -31,11 +31,15 @@ NO_ROWS, NO_MATCHES = np.zeros(0, np.int64), np.zeros(0, MATCH)
 
 
 class Shot(NamedTuple):
-    """A frame's pyramid, and that of the right camera in the same view."""
+    """A frame's pyramid, and that of the right camera in the same view.
+
+    `sway` is how far the wall has lately seemed to move, as a share of its distance.
+    """
 
     stamp_ns: int
     pyramid: np.ndarray
     right: np.ndarray | None = None
+    sway: float = 0.0
 
 
 class GrowingMap:

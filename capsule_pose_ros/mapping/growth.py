@@ -50,7 +50,7 @@ def observe_right(grown: GrowingMap, pyramid: np.ndarray) -> None:
     grown.add_observations(rows[matches["found"]], matches[matches["found"]], 1)
 
 
-def adjust_newest(grown: GrowingMap) -> None:
+def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     """Adjusts the newest keyframes, rates and averages their patches, and drops the newest one's outliers."""
     (first, landmarks), seen, newest = grown.window(), grown.seen, len(grown) - 1
     first, numbers = first if grown.first_free_id else min(max(first, 1), newest), np.full(len(grown.records), -1)
@@ -92,19 +92,8 @@ def adjust_newest(grown: GrowingMap) -> None:
     kept = seen.select(rows[is_newest & fits])
     grown.seen = seen.select(slice(len(seen.keyframes) - np.count_nonzero(is_newest)))
     grown.add_observations(kept.landmarks, kept.matches, kept.cameras)
-    # Few or poor matches leave the pose in doubt, and those that misfit have more error than they say.
     again = is_newest & (records["host"][near.landmarks] != newest)
-    doubt = max(float(np.median(fit.chi2[again])) / DRIFT.usual_chi2, 1.0) if again.any() else 1.0
-    solid = kept.landmarks[grown.records["solid"][kept.landmarks]]
-    scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
-    own = grown.poses.pose(-1).rotate_covariance(fit.covariance) * (DRIFT.pose_factor * doubt) ** 2
-    own += DRIFT.round_share * np.diag(own.diagonal().reshape(2, 3).mean(axis=1).repeat(3))
-    inherited = grown.drift.at(kept.landmarks)
-    firm, guessed = (
-        inherited + drift_step(eyes_m[-1], own, 0.0 if kept.cameras.any() else sigma)
-        for sigma in (doubt * np.hypot(DRIFT.scale_sigma, scale_sigma), DRIFT.guessed_scale_sigma)
-    )
-    grown.drift, grown.seed_drift = grown.drift.lowered(firm, solid), guessed
+    _pass_drift_on(grown, fit.covariance, float(np.median(fit.chi2[again])) if again.any() else 0.0, sway)
 
 
 def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
@@ -200,6 +189,27 @@ def thin(grown: GrowingMap) -> None:
     worths = (grown.patches.qualities * grown.records["hits"])[grows]
     grows[grows] = thinned(grown.patches.select(grows), worths, LIMITS.landmarks)
     grown.keep(keyframes, held | grows | grown.mask(recent))
+
+
+def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway: float) -> None:
+    """From the newest keyframe to its landmarks. Its pose step has that covariance, and its usual match that chi2."""
+    seen, pose = grown.seen.of_keyframe(len(grown) - 1), grown.poses.pose(-1)
+    if not len(rows := seen.landmarks):
+        return
+    # Matches that misfit have more error than they say. Most of a wall's movement passes for the camera's.
+    doubt, moved = max(chi2 / DRIFT.usual_chi2, 1.0), DRIFT.sway_factor * sway
+    depth_m = np.median(np.linalg.norm(grown.patches.points_m[rows] - pose.position_m, axis=1))
+    own = pose.rotate_covariance(covariance) * (DRIFT.pose_factor * doubt) ** 2
+    variances = DRIFT.round_share * own.diagonal().reshape(2, 3).mean(axis=1) + np.square([moved * depth_m, moved])
+    own += np.diag(variances.repeat(3))
+    solid = rows[grown.records["solid"][rows]]
+    scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
+    inherited = grown.drift.at(rows)
+    firm, grown.seed_drift = (
+        inherited + drift_step(pose.position_m, own, 0.0 if seen.cameras.any() else sigma)
+        for sigma in (doubt * np.hypot(DRIFT.scale_sigma, scale_sigma), DRIFT.guessed_scale_sigma)
+    )
+    grown.drift = grown.drift.lowered(firm, solid)
 
 
 def _part(grown: GrowingMap, patches: Patches, seen: Observations) -> Reconstruction:

@@ -139,6 +139,10 @@ class DriftSettings:
     usual_chi2: float = 0.8
     # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
     round_share: float = 0.15
+    # A wall that seems to sway adds this many times its sway. That is a mean over this time, of shares up to the last.
+    sway_factor: float = 7.0
+    sway_s: float = 1.0
+    max_sway: float = 0.02
     # That of a new map against its first frame: in radians, in shares of the depth, and in scale.
     start_sigma: float = 0.008
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.

@@ -70,8 +70,8 @@ class IncrementalMapper:
         sigmas = DRIFT.start_sigma * np.repeat([np.median(np.linalg.norm(wall_m, axis=1)), 1.0], 3)
         self.map.seed_drift = drift_step(np.zeros(3), np.diag(sigmas**2), DRIFT.start_sigma)
         growth.seed(self.map, wall_m, NO_MATCHES)
-        if self._is_stereo(shot):
-            growth.observe_right(self.map, shot.right)
+        if (right := self._right(shot)) is not None:
+            growth.observe_right(self.map, right)
             growth.adjust_newest(self.map)
         self._focus()
 
@@ -119,15 +119,15 @@ class IncrementalMapper:
         growth.observe(grown, rows, tried)
         self._added += 1
         self._look_back(~grown.mask(self._local.rows))
-        if self._is_stereo(shot):
-            measured_m = self._stereo.measure(shot.pyramid, shot.right).points_m
+        if (right := self._right(shot)) is not None:
+            measured_m = self._stereo.measure(shot.pyramid, right).points_m
             self._seed(measured_m if len(measured_m) >= GROWTH.min_agreeing else growth.smooth(grown), modelled)
-            growth.observe_right(grown, shot.right)
-        growth.adjust_newest(grown)
+            growth.observe_right(grown, right)
+        growth.adjust_newest(grown, shot.sway)
         if len(grown) > GROWTH.growth * self._adjusted_at:
             self.adjust_all()
         anchors_m = growth.smooth(grown)
-        if not self._is_stereo(shot):
+        if right is None:
             self._seed(anchors_m, modelled)
         if self._added % GROWTH.place_every == 0:
             self._index(max(len(grown) - GROWTH.place_every, 0))
@@ -164,8 +164,9 @@ class IncrementalMapper:
         self._adjusted_at = len(self.map)
         self._focus()
 
-    def _is_stereo(self, shot: Shot) -> bool:
-        return shot.right is not None and len(self.map.cameras) > 1
+    def _right(self, shot: Shot) -> np.ndarray | None:
+        """A map without scale has no use for it."""
+        return shot.right if len(self.map.cameras) > 1 else None
 
     def _focus(self) -> None:
         grown = self.map
@@ -186,7 +187,7 @@ class IncrementalMapper:
 
     def _carries_scale(self, found: Located) -> bool:
         """A camera that turns on the spot soon sees only guessed depths. Nothing would tie what follows to the map."""
-        return np.count_nonzero(self.map.records["solid"][found.rows]) >= GROWTH.min_solid
+        return int(self.map.records["solid"][found.rows].sum()) >= GROWTH.min_solid
 
     def _recognize(
         self, pyramid: np.ndarray, wanted: np.ndarray, attempt: int = 0
