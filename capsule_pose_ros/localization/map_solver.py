@@ -213,6 +213,7 @@ class MapSolver:
 
     def _relocalize(self, search: Search, is_slow: bool) -> Alignment | Reason:
         """While frame after frame is lost, each gets one attempt only, and the next one another."""
+        tracking_passes = search.passes_run
         for attempt in [self._lost_frames % len(ATTEMPTS)] if self._lost_frames > 1 and not is_slow else ATTEMPTS:
             found: Alignment | None = None
             starts = self.recognizer.recognize(search.pyramid, attempt)
@@ -224,7 +225,7 @@ class MapSolver:
                 if found and other:
                     return self._better_place(found, other)
                 found = found or other
-            if found or (search.passes_run >= SOLVER.turning_passes and not is_slow):
+            if found or (search.passes_run - tracking_passes >= SOLVER.turning_passes and not is_slow):
                 break
         return found or Reason.UNFAMILIAR
 

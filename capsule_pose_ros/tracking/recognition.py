@@ -13,7 +13,7 @@ from capsule_pose_ros.vision.view import working_view
 
 ATTEMPTS = range(len(PLACES.attempts))
 # A pose that so many features bear out is right, to about a pixel.
-CLOSE_FEATURES = 10
+CLOSE_FEATURES = 16
 
 
 class Recognizer:
@@ -36,6 +36,7 @@ class Recognizer:
         places = self._places.recognize(self._view, pyramid, self._landmarks, attempt)
         self.is_close = bool(places) and len(places[0].rows) >= CLOSE_FEATURES
         poses = [place.camera_T_world for place in places]
-        if self._regions and not self.is_close:
+        # A network's wrong starts would use up the frame's time before the index has had its thorough attempt.
+        if self._regions and not self.is_close and (attempt or not len(self._places)):
             poses += self._regions.recognize(pyramid, attempt * np.pi / 2)
         return poses
