@@ -81,8 +81,8 @@ class LensSettings:
     borne_out_error: float = 0.012
     # The frames before a larger step understate what is left, so they keep only this share of their weight.
     misled_share: float = 0.05
-    # This share of it stays in doubt.
-    corrected_doubt: float = 0.03
+    # Each corrected term stays in doubt by this much, since the map has errors too.
+    corrected_doubt: float = 0.0035
 
 
 LENS = LensSettings()
@@ -202,7 +202,7 @@ class LensLatch:
         if not self.correction.any():
             return np.zeros((6, 6))
         step, doubt = fit.leak @ (self.correction - self._borne_out), LENS.corrected_doubt**2
-        return np.outer(step, step) + doubt * (self.correction @ self.correction) * fit.leak @ fit.leak.T
+        return np.outer(step, step) + doubt * fit.leak @ fit.leak.T
 
     def _untold_covariance(self, fit: LensFit) -> np.ndarray:
         if self.is_likely and self.is_latched:

@@ -20,6 +20,9 @@ class SweepSettings:
     # The evidence on the readout fades over this time, and a new piece of it comes only this often.
     memory_s: float = 30.0
     independent_s: float = 0.2
+    # Frames that were aligned with a readout far from the true one fall short of it. So at first, the evidence fades
+    # over this share of the time for which it has come.
+    young_share: float = 0.5
     # The calibration's readout serves until the frames contradict it by this many deviations, for this long.
     sure_sigmas: float = 3.0
     patience_s: float = 0.5
@@ -96,12 +99,13 @@ class Sweep:
 
     def _learn(self, readout_s: float, weight: float) -> None:
         """The frames' own scatter counts too, since a moving wall misleads them by more than their noise."""
-        kept, share = np.exp(-self._unlearned_s / SWEEP.memory_s), min(self._unlearned_s / SWEEP.independent_s, 1.0)
-        self._unlearned_s = 0.0
-        self._sums = kept * self._sums + share * weight * readout_s ** np.arange(3)
-        self._watched_s = kept * self._watched_s + share * SWEEP.independent_s
+        elapsed_s, self._unlearned_s = self._unlearned_s, 0.0
+        share = min(elapsed_s / SWEEP.independent_s, 1.0)
+        self._watched_s += share * SWEEP.independent_s
+        memory_s = min(SWEEP.young_share * max(self._watched_s, 2 * SWEEP.patience_s), SWEEP.memory_s)
+        self._sums = np.exp(-elapsed_s / memory_s) * self._sums + share * weight * readout_s ** np.arange(3)
         total, mean_s, square = self._sums[0] + 1e-9, *(self._sums[1:] / (self._sums[0] + 1e-9))
-        variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / self._watched_s)
+        variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / (2 * memory_s))
         least_s = max(SWEEP.sure_sigmas * variance**0.5, SWEEP.least_change_s)
         is_sure = self._watched_s >= SWEEP.patience_s and abs(mean_s - self._given_s) > least_s
         self.readout_s = float(mean_s) if is_sure else self._given_s
