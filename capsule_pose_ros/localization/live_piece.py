@@ -134,7 +134,7 @@ class LivePiece:
         fix, twist, twist_covariance = own
         pose, covariance = fix.world_T_camera, fix.covariance
         if self.update:
-            covariance = covariance + self._drift_share * pose_covariance(self.update.drift.at(rows), pose.position_m)
+            covariance = covariance + self._covariance(self.update.drift.at(rows), pose.position_m)
         if self.tracker.eye and not self.is_metric:
             # The way from the right camera to the left one is known in metres, and this map has none.
             baseline_m = ATLAS.unscaled_baseline_sigma * pose.rotation @ self._eyes[1].left_T_eye.position_m
@@ -170,18 +170,14 @@ class LivePiece:
         rows, positions_m = np.flatnonzero(update.confirmed), update.keyframes.positions_m
         grown = update.drift.covariances[update.drift.rows[rows[~self._is_held(rows)]]]
         # One figure has to serve the whole map.
-        drift = self._drift_share * grown.mean(axis=0) if len(grown) else np.zeros((7, 7))
-        variances = np.mean([pose_covariance(drift, each).diagonal() for each in positions_m], axis=0)
+        drift = grown.mean(axis=0) if len(grown) else np.zeros((7, 7))
+        variances = np.mean([self._covariance(drift, each).diagonal() for each in positions_m], axis=0)
         variances *= np.repeat([similarity.scale**2, 1.0], 3)
         variances += tie.covariance.diagonal() if (tie := self.anchor.tie) else 0.0
         sigma_m, sigma_rad = np.sqrt(variances.reshape(2, 3).mean(axis=1))
         depth_m, viewpoints = similarity.scale * self._model.settings.depth_m, similarity.poses(update.keyframes)
         camera, base = self._model.card.camera, self._base if similarity is SAME else None
         return map_model(landmarks, update.places, camera, frame_id, depth_m, (sigma_m, sigma_rad), base, viewpoints)
-
-    @property
-    def _drift_share(self) -> float:
-        return 1.0 if self._base else DRIFT.untied_share
 
     @property
     def _own_frame_id(self) -> str:
@@ -194,6 +190,10 @@ class LivePiece:
         if tie := self.anchor.tie:
             return tie.frame_id, tie.similarity, tie.similarity.landmarks(landmarks)
         return self._own_frame_id, SAME, landmarks
+
+    def _covariance(self, drift: np.ndarray, position_m: np.ndarray) -> np.ndarray:
+        factors = np.sqrt((1.0, 1.0) if self._base else DRIFT.untied_shares).repeat(3)
+        return pose_covariance(drift, position_m) * np.outer(factors, factors)
 
     def _is_held(self, rows: np.ndarray) -> np.ndarray:
         """The model's landmarks come first."""

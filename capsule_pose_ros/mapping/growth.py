@@ -68,6 +68,15 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     fit = adjust_window(
         grown.cameras, grown.poses, first, Points(patches.points_m.astype(float), held, *guesses), near, changes, sweeps
     )
+    if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id:
+        # One fixed keyframe leaves the scale free, but poses have been published in it.
+        origin_m = grown.poses.positions_m[0]
+        was_m, now_m = grown.poses.positions_m - origin_m, fit.poses.positions_m - origin_m
+        scale = np.clip(
+            np.vdot(was_m, now_m) / (np.vdot(now_m, now_m) + 1e-30), 1 / GROWTH.max_rescale, GROWTH.max_rescale
+        )
+        poses = Poses(fit.poses.rotations, origin_m + scale * now_m)
+        fit = fit._replace(poses=poses, points_m=origin_m + scale * (fit.points_m - origin_m))
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
     grown.shutter.learn(fit.shortfall_s, fit.weight)

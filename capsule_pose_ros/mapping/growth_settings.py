@@ -49,6 +49,8 @@ class GrowthSettings:
     window: int = 16
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
+    # In a new map, it keeps the length of the path, by a factor of up to this.
+    max_rescale: float = 1.1
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
@@ -150,8 +152,9 @@ class DriftSettings:
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
-    # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of the variance.
-    untied_share: float = 0.25
+    # A map that no model holds keeps the frame that fits all its poses best. That leaves these shares of the variances
+    # of a position and of a rotation.
+    untied_shares: tuple[float, float] = (0.25, 0.6)
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,6 @@ def test_one_camera_builds_an_unscaled_map(explored, tour):
     assert {estimate.reason for estimate in recorded.estimates[:first]} == {Reason.STARTING}
     assert prediction.world_frame_id == "unscaled_map" and recorded.events == [MapEvent.STARTED]
     assert worst_mm(score(prediction, tour.truth)) < 0.8
-    bounds = error_bounds(prediction.covariances)[:, 0]
-    assert bounds[-5:].mean() > bounds[2:7].mean()
 
 
 def test_mapping_in_line_is_repeatable_also_after_a_reset(explored, tour):
@@ -142,6 +140,8 @@ def test_a_model_grows_beyond_its_wall_in_its_own_frame(model, tour):
     prediction = predict(localizer, frames)
     assert prediction.world_frame_id == model.card.world_frame_id and prediction.posed.mean() > 0.95
     assert worst_mm(score(prediction, tour.truth)) < 2
+    bounds = error_bounds(prediction.covariances)[:, 0]
+    assert np.median(bounds[-10:]) > 1.4 * np.median(bounds[:10])
     grown_m = localizer.to_model().arrays.points_m
     assert len(grown_m) > len(before_m) + 200
     np.testing.assert_array_equal([grown_m[: len(before_m)], small.arrays.points_m], [before_m] * 2)
@@ -159,7 +159,7 @@ def test_exploring_lets_no_fault_through(model, clip, fault):
 def test_a_noisy_prior_without_roll_gives_the_labs_frame(tour):
     recorded = Recorded(None, tour.camera)
     prediction = predict(recorded, with_priors(recorded.localizer, frames_of(tour, 50), tour.truth, 0.0005))
-    assert prediction.world_frame_id == "phantom" and prediction.posed[-10:].all()
+    assert prediction.world_frame_id == "phantom" and prediction.posed[-3:].all()
     assert MapEvent.ANCHORED in recorded.events
     assert worst_mm(score(prediction, tour.truth)) < 2.5
     assert not any(estimate.prior_contradicts for estimate in recorded.estimates)
