@@ -20,6 +20,8 @@ from capsule_pose_ros.formats.tum import format_tum, read_tum
 from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.mapping.map_model import map_model
+from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.training.checkpoint import Checkpoint
 from capsule_pose_ros.training.map_building import build_map
 from capsule_pose_ros.vision.patches import PatchIndex
@@ -96,12 +98,12 @@ def test_a_camera_at_rest_is_refused(recorded, tmp_path):
         build_map([run], 1000)
 
 
-def test_a_released_model_that_lacks_some_wall_gains_it_from_video(recorded, tmp_path, capsys):
+def test_a_model_that_lacks_some_wall_gains_it_from_video(recorded, tmp_path, capsys):
     model, truth = read_model("phantom"), recorded.truth()
     old = Map.from_arrays(model.arrays)
     index = PatchIndex(old.patches, working_view(recorded.camera))
     old = old.select(np.setdiff1d(index.nearby(truth.pose(0).inverse()), index.nearby(truth.pose(89).inverse(), 60)))
-    write_model(tmp_path / "old", replace(model, arrays=replace(model.arrays, **columns_of(model, old))))
+    write_model(tmp_path / "old", map_model(old, Places.of(model), model.card.camera, "sim_phantom", 0.03, base=model))
     run, out = copied(recorded, tmp_path / "run", slice(90)), tmp_path / "new"
     assert main(["train", str(run.folder), "--from", str(tmp_path / "old"), "--out", str(out)]) == 0
     assert int(capsys.readouterr().out.split(" of 90 frames show")[0].split()[-1]) < 85
@@ -111,11 +113,6 @@ def test_a_released_model_that_lacks_some_wall_gains_it_from_video(recorded, tmp
     prediction = predict(Localizer(new, run.camera), map(run.frame, range(80, 90)))
     assert prediction.posed.sum() >= 9
     assert pose_errors(prediction.poses, truth.select(slice(80, 90)).select(prediction.posed))[0].max() < 0.001
-
-
-def columns_of(model, landmarks):
-    colours = model.arrays.colours_rgb
-    return vars(landmarks.to_arrays()) | {"colours_rgb": colours[landmarks.ids] if len(colours) else colours}
 
 
 def test_with_no_calibration_a_video_that_does_not_determine_the_lens_is_refused(recorded, tmp_path):
