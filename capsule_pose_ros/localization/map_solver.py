@@ -134,8 +134,8 @@ class MapSolver:
         self._history.follow(alignment, bool(guess_T_map and self._same_place(guess_T_map, pose)))
 
         covariance = self._settings.variance_scale * alignment.covariance
-        fits = self._history.trusts_basis and self._wall.admits(
-            search, alignment, covariance, period_s, self.lens.is_possible
+        fits = self._wall.admits(
+            search, alignment, covariance, period_s, self.lens.is_possible, self._history.trusts_basis
         )
         lens = self.lens.corrected
         lens_covariance = self._follow_camera(image_bgr, alignment, period_s)

@@ -47,8 +47,14 @@ class WallSettings:
     reshaped_change: float = 0.15
     stirring_change: float = 0.4
     sudden_strain: float = 0.35
-    # It takes so many to say that the wall keeps its shape.
-    comparisons: int = 4
+    # One comparison is too noisy to turn a new shape into a sway.
+    least_comparisons: int = 2
+    # Of a wall that keeps a dent, either part may be the one in place. So a resting part counts only while the
+    # remainder is seen to move: from this mean change on, until it falls to that one. No comparison counts as more
+    # than the last.
+    contracting_change: float = 0.12
+    contracted_change: float = 0.05
+    most_contracting: float = 0.4
 
 
 WALL = WallSettings()
@@ -65,6 +71,8 @@ class WallLatch:
 
     def reset(self) -> None:
         self._strain: float | None = None
+        self._contraction: float | None = None
+        self._contracts, self._earlier, self._since_s = False, None, 0.0
         self._release(WALL.reshaped_change)
 
     def forget_rows(self) -> None:
@@ -76,9 +84,20 @@ class WallLatch:
         return self._hold_s > 0
 
     def admits(
-        self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
+        self,
+        search: Search,
+        alignment: Alignment,
+        covariance: np.ndarray,
+        period_s: float,
+        may_be_lens: bool,
+        trusts_rest: bool,
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
+        # A gap in the frames is no evidence.
+        period_s = min(period_s, WALL.comparing_s)
+        self._compare(search, alignment, period_s)
+        if alignment.basis is not Basis.WHOLE and not (trusts_rest and self._contracts):
+            return False
         is_soft = self._aligner.is_soft(alignment.displacement_m) and alignment.basis is Basis.WHOLE
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
         strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
@@ -88,27 +107,23 @@ class WallLatch:
         if self._strain < WALL.resting:
             self._release(WALL.stirring_change if strain < WALL.reshaped_limit else WALL.reshaped_change)
             return strain <= WALL.reshaped_limit
-        # A gap in the frames is no evidence.
-        period_s = min(period_s, WALL.comparing_s)
-        self._compare(search, alignment, period_s)
         sways = self._change > (WALL.restless_change if self._came_suddenly or may_be_lens else WALL.swaying_change)
-        sways = sways or self.is_young
+        sways = self.is_young or (sways and (self._has_stirred or self._comparisons >= WALL.least_comparisons))
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
         )
-        latching = WALL.latching * (limit if self._comparisons >= WALL.comparisons else WALL.swaying_limit)
-        self._hold_s = hold_s if self._strain > latching else min(self._hold_s - period_s, hold_s)
+        self._hold_s = hold_s if self._strain > WALL.latching * limit else min(self._hold_s - period_s, hold_s)
         return not self.is_latched and max(strain, self._strain) <= limit
 
     def _release(self, change: float) -> None:
-        self._hold_s = self._since_s = 0.0
+        self._hold_s, self._has_stirred = 0.0, change > WALL.swaying_change
         self._came_suddenly = False
         self._change, self._comparisons = change, 0
-        self._earlier = None
 
     def _compare(self, search: Search, alignment: Alignment, period_s: float) -> None:
         self._since_s += period_s
-        if not self._aligner.is_soft(alignment.moved_m):
+        if not alignment.wall:
+            self._earlier = None
             return
         if self._earlier and self._since_s < WALL.comparing_s:
             return
@@ -117,4 +132,9 @@ class WallLatch:
         if change is not None:
             self._change *= (min(max(change, 0.07), 1.5) / self._change) ** WALL.change_rate
             self._comparisons += 1
+            change, before = min(change, WALL.most_contracting), self._contraction
+            self._contraction = change if before is None else before + WALL.change_rate * (change - before)
+            self._contracts = self._contraction > (
+                WALL.contracted_change if self._contracts else WALL.contracting_change
+            )
         self._earlier, self._since_s = alignment, 0.0

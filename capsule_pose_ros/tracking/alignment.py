@@ -1,6 +1,6 @@
 """Aligns the map with one frame, from a rough pose to an exact one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -142,10 +142,9 @@ class Aligner:
         if len(matches) < ALIGNMENT.min_agreeing:
             return None
         # The fit is of the wall as it was mapped, and as a global shutter would show it.
-        restored_px = last.shifts_px - forecast.shutter_shifts_px(pose, points_m)
-        matches["x"] += restored_px[:, 0]
-        matches["y"] += restored_px[:, 1]
-        fit = (fit_hard if grid is DENSE else fit_plain)(self._matrix, found, self._depth_m, forecast)
+        _restore(matches, last.shifts_px - forecast.shutter_shifts_px(pose, points_m))
+        given = self._matrix, found, self._depth_m, forecast
+        fit = fit_hard(*given, last.support(np.ones(len(rows)))) if grid is DENSE else fit_plain(*given)
         agreeing, bearing, support, wall = fit.agreeing, fit.bearing, last.support(fit.agreeing), None
         if grid is DENSE:
             step = np.abs(step_between(start, pose) / self._units).max()
@@ -168,13 +167,14 @@ class Aligner:
 
         That is near 0 for a wall that keeps a new shape. None if too few patches are seen in both frames.
         """
-        pose, matrix = now.camera_T_world, self._matrix
-        shifts_px = forecast.shutter_shifts_px(pose, earlier.points_m)
-        matches = match_all(pyramid, self._patches, earlier.rows, matrix, pose, MIDDLE.radius, shifts_px)
+        pose, matrix, wall = now.camera_T_world, self._matrix, earlier.wall
+        assert wall
+        shifts_px = replace(forecast, wall=now.wall).shifts_px(matrix, pose, wall.points_m)
+        matches = match_all(pyramid, self._patches, wall.rows, matrix, pose, DENSE.radius, shifts_px)
+        _restore(matches, shifts_px - forecast.shutter_shifts_px(pose, wall.points_m))
         found = matches["found"]
         if np.count_nonzero(found) < ALIGNMENT.min_agreeing:
             return None
-        wall = SeenWall.of(self._view, earlier.camera_T_world, earlier.rows, earlier.points_m, earlier.matches)
         seen_m, matches = (wall.points_m + wall.moves_m)[found], matches.compress(found)
         # The earlier frame could not see how far the wall had moved along its rays.
         rays = unit(seen_m - earlier.camera_T_world.inverse().position_m).astype(np.float32)
@@ -204,3 +204,8 @@ class Aligner:
         return GridMatches(
             Found(pose, chi2, rows, points_m, matches), shifts_px, int(np.count_nonzero(tried["visible"]))
         )
+
+
+def _restore(matches: np.ndarray, shifts_px: np.ndarray) -> None:
+    matches["x"] += shifts_px[:, 0]
+    matches["y"] += shifts_px[:, 1]

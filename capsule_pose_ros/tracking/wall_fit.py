@@ -19,8 +19,10 @@ class WallFitSettings:
     # A wall that is displaced by more than this share of the depth counts as soft.
     soft_share: float = 0.002
     # The matches of a clear view have this mean squared correlation. Those of a fainter one are further off than they
-    # say, by the shortfall, and mimic a displacement that grows with this power of it.
+    # say, by the shortfall, and mimic a displacement that grows with this power of it. So do those of a view that is
+    # short of this support.
     clear_correlation: float = 0.7
+    clear_support: float = 0.55
     faintness_power: int = 4
     # Some small part of any smooth bend fits a pose. So the resting wall needs this many matches, and this share.
     min_resting: int = 20
@@ -72,12 +74,19 @@ def fit_plain(matrix: np.ndarray, found: Found, depth_m: float, forecast: Foreca
     return _as_whole(fit_nonrigid(matrix, pose, points_m, matches, chi2, depth_m, forecast.moved_m, GLANCE))
 
 
-def fit_hard(matrix: np.ndarray, found: Found, depth_m: float, forecast: Forecast) -> WallFit:
-    """For a view that is faint, or a wall that may have moved. Widens the matches of a faint view in place."""
+def fit_hard(matrix: np.ndarray, found: Found, depth_m: float, forecast: Forecast, support: float) -> WallFit:
+    """For a view that is faint, or a wall that may have moved. Widens the matches of a faint view in place.
+
+    `support` is that of all the matches, whether they agree or not.
+    """
     shortfall = max(WALL_FIT.clear_correlation / np.square(found.matches["correlation"]).mean(), 1.0)
     for name in ("xx", "xy", "yy"):
         found.matches[name] /= shortfall**2
-    mimicked_m = (shortfall**WALL_FIT.faintness_power - 1) * WALL_FIT.soft_share * depth_m
+    mimicked_m = (
+        (max(shortfall, WALL_FIT.clear_support / support) ** WALL_FIT.faintness_power - 1)
+        * WALL_FIT.soft_share
+        * depth_m
+    )
 
     def net(fit: WallFit) -> WallFit:
         moved_m, displacement_m = (max(m**2 - mimicked_m**2, 0.0) ** 0.5 for m in (fit.moved_m, fit.displacement_m))

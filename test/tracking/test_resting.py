@@ -23,7 +23,7 @@ def fitted(displacement, seed):
     matches = matches_at(VIEW.project(mapped_m + displacement(mapped_m, rng)) + rng.normal(0, 0.25, (COUNT, 2)), 0.2)
     matches["correlation"], points_m = 0.9, mapped_m.astype(np.float32)
     rigid = resect(VIEW.matrix, Pose.identity(), points_m, matches, np.array([12.0, 8, 5, 3, 2]), np.ones(6))
-    return fit_hard(VIEW.matrix, Found(*rigid, np.arange(COUNT), points_m, matches), DEPTH_M, Forecast())
+    return fit_hard(VIEW.matrix, Found(*rigid, np.arange(COUNT), points_m, matches), DEPTH_M, Forecast(), 0.8)
 
 
 def ring(points_m, rng):
