@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -97,11 +98,18 @@ class Explorer(World):
         self._trail, self._found = (pose, last[0].inverse() @ pose if last else Pose.identity(), stamp_ns), None
         self._lost.clear()
         self._tracked, self._is_on_model = self._tracked or len(rows), piece.shows_model(rows)
-        piece.follow(solver.alignment, (stamp_ns - last[2]) * 1e-9 if last else 0.0)
+        period_s = (stamp_ns - last[2]) * 1e-9 if last else 0.0
+        piece.follow(solver.alignment, period_s)
         solver.expect_young_map(not self._is_on_model)
         published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
         self._last = published.fix.world_T_camera
         self._follow_prior(stamp_ns, fix, published.fix)
+        if piece.has_failed(published.fix, period_s) and not self._job:
+            self._atlas.forget(piece.number)
+            self._pieces = {number: each for number, each in self._pieces.items() if each is not piece}
+            self._show(self._first)
+            self.forget_track()
+            return published._replace(fix=replace(published.fix, held=True))
         # A model that does not fit the wall or the lens must not grow, nor any map from a pose that is only carried on.
         is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.CARRIED
         if is_sound and not self._job and not piece.is_modelled(solver.alignment):

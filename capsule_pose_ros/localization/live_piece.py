@@ -10,7 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
-from capsule_pose_ros.core.estimate import Reason, Tolerances
+from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MIN_LANDMARKS, MapModel
 from capsule_pose_ros.formats.world_frame import is_unscaled, is_untied, piece_frame
@@ -49,6 +49,7 @@ class LivePiece:
         self._solvers = cast(list[MapSolver], self.tracker.solvers)
         self.update: Update | None = None
         self.anchor, self._sway = Anchor(), 0.0
+        self._served_s = self._withheld_s = 0.0
 
     @property
     def view(self) -> CameraModel:
@@ -109,6 +110,15 @@ class LivePiece:
         depth_m = self.update.depth_m if self.update else self._model.settings.depth_m
         sway = min(alignment.displacement_m / depth_m, DRIFT.max_sway)
         self._sway += min(period_s / DRIFT.sway_s, 0.5) * (sway - self._sway)
+
+    def has_failed(self, fix: Fix, period_s: float) -> bool:
+        """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover."""
+        if self._base or self._served_s > ATLAS.trial_s:
+            return False
+        serves = not fix.held and self._model.card.tolerances.admit(fix.covariance)
+        self._served_s += serves * period_s
+        self._withheld_s = 0.0 if serves else self._withheld_s + period_s
+        return self._withheld_s > ATLAS.failing_s
 
     def shows_model(self, rows: np.ndarray) -> bool:
         """Whether enough of those landmarks are the model's to place a frame."""

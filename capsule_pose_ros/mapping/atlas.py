@@ -90,6 +90,10 @@ class Atlas:
         self._lost_ns = None
         return self._update(self._trail[0] if self._trail else None)
 
+    def forget(self, piece: int) -> None:
+        del self._pieces[piece]
+        self._trail = self._lost_ns = None
+
     @property
     def _mapper(self) -> IncrementalMapper:
         return self._pieces[self._piece]

@@ -181,6 +181,9 @@ class AtlasSettings:
     # Lost frames are followed from the last pose for this long. After a loss of the second time, a new piece may start.
     trail_s: float = 0.6
     patience_s: float = 0.5
+    # Until a piece has given poses for the first time, it is forgotten if it gives none for the second.
+    trial_s: float = 3.0
+    failing_s: float = 1.0
     # So many lost frames wait for the mapper.
     waiting_shots: int = 40
     # Two pieces merge if so many landmarks give the wall's depth, and its ratio in the two scatters by no more.
