@@ -133,13 +133,18 @@ class MapSolver:
         self.alignment, self._lost_frames, self._last_T_map = alignment, 0, pose
         self._history.follow(alignment, bool(guess_T_map and self._same_place(guess_T_map, pose)))
 
-        covariance = self._settings.variance_scale * alignment.covariance
-        fits = self._wall.admits(
-            search, alignment, covariance, period_s, self.lens.is_possible, self._history.trusts_basis
+        covariance, lens, history = (
+            self._settings.variance_scale * alignment.covariance,
+            self.lens.corrected,
+            self._history,
         )
-        lens = self.lens.corrected
-        lens_covariance = self._follow_camera(image_bgr, alignment, period_s)
-        held_for = self._held_for() or (None if self._history.is_proven else Reason.UNFAMILIAR)
+        # A frame that may be in the wrong place says nothing of the wall or the camera.
+        if fits := history.is_proven:
+            fits = self._wall.admits(
+                search, alignment, covariance, period_s, self.lens.is_possible, history.trusts_basis
+            )
+            self._follow_camera(image_bgr, alignment, period_s)
+        held_for = self._held_for() or (None if history.is_proven else Reason.UNFAMILIAR)
         is_soft = self.aligner.is_soft(alignment.moved_m)
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
 
@@ -147,22 +152,21 @@ class MapSolver:
         world_T_camera = (self._correction @ pose).inverse()
         labels = self._settings.variance_scale * self._label_covariance + fading
         labels += self._viewpoints.covariance(world_T_camera)
-        covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + lens_covariance + labels)
+        covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + self.lens.covariance + labels)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
 
-    def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> np.ndarray:
-        """Lets the lens and the shutter learn from a frame. Gives the covariance that the lens adds."""
+    def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> None:
+        """Lets the lens and the shutter learn from a frame."""
         pose, correction = alignment.camera_T_world, self.lens.correction
         if not self.lens.wants(alignment, period_s):
             self.sweep.follow(pose, 0.0, 0.0)
-            return self.lens.covariance
+            return
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
         self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.CARRIED))
         self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched)
         if self.lens.correction is not correction:
             self._history.forget_wall()
-        return self.lens.covariance
 
     def _locate(self, search: Search, guess: Pose | None, is_slow: bool) -> Alignment | Reason:
         if is_slow:
@@ -172,12 +176,10 @@ class MapSolver:
         if tracked and not self._history.has_slipped(tracked):
             return self._cross_check(search, tracked)
         found = self._relocalize(search, is_slow)
-        return (
-            tracked
-            if tracked
-            and (found is Reason.UNFAMILIAR or (isinstance(found, Alignment) and found.support < tracked.support))
-            else found
-        )
+        # Where the last view was faint too, a poor alignment may be the best that there is.
+        if not (tracked and search.forecast.is_faint) or found is Reason.AMBIGUOUS:
+            return found
+        return found if isinstance(found, Alignment) and found.support > tracked.support else tracked
 
     def _held_for(self) -> Reason | None:
         return Reason.WRONG_LENS if self.lens.is_latched else Reason.DEFORMED if self._wall.is_latched else None

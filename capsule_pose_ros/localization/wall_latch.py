@@ -4,6 +4,7 @@ In some views a changed wall looks just like another pose. Those are the frames 
 are the wrong ones. So once a misfit has shown, the output is held until the frames have fitted for a while.
 """
 
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,14 +48,14 @@ class WallSettings:
     reshaped_change: float = 0.15
     stirring_change: float = 0.4
     sudden_strain: float = 0.35
-    # One comparison is too noisy to turn a new shape into a sway.
+    # After so many comparisons, a lens would have shown itself.
+    sudden_comparisons: int = 5
+    # One comparison is too noisy to say that the wall moves.
     least_comparisons: int = 2
-    # Of a wall that keeps a dent, either part may be the one in place. So a resting part counts only while the
-    # remainder is seen to move: from this mean change on, until it falls to that one. No comparison counts as more
-    # than the last.
+    # Of a wall that keeps a dent, either part may be the one in place. So a resting part counts only while enough of
+    # so many comparisons have shown this change in the remainder.
+    recent_comparisons: int = 12
     contracting_change: float = 0.12
-    contracted_change: float = 0.05
-    most_contracting: float = 0.4
 
 
 WALL = WallSettings()
@@ -71,7 +72,7 @@ class WallLatch:
 
     def reset(self) -> None:
         self._strain: float | None = None
-        self._contraction: float | None = None
+        self._changes: deque[float] = deque(maxlen=WALL.recent_comparisons)
         self._contracts, self._earlier, self._since_s = False, None, 0.0
         self._release(WALL.reshaped_change)
 
@@ -96,9 +97,12 @@ class WallLatch:
         # A gap in the frames is no evidence.
         period_s = min(period_s, WALL.comparing_s)
         self._compare(search, alignment, period_s)
-        if alignment.basis is not Basis.WHOLE and not (trusts_rest and self._contracts):
-            return False
-        is_soft = self._aligner.is_soft(alignment.displacement_m) and alignment.basis is Basis.WHOLE
+        if alignment.basis is not Basis.WHOLE:
+            if is_trusted := trusts_rest and self._contracts:
+                self._strain = 0.0
+                self._release(WALL.stirring_change)
+            return is_trusted
+        is_soft = self._aligner.is_soft(alignment.displacement_m)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
         strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
         if self._strain is not None and not self._comparisons and strain > self._strain + WALL.sudden_strain:
@@ -132,9 +136,7 @@ class WallLatch:
         if change is not None:
             self._change *= (min(max(change, 0.07), 1.5) / self._change) ** WALL.change_rate
             self._comparisons += 1
-            change, before = min(change, WALL.most_contracting), self._contraction
-            self._contraction = change if before is None else before + WALL.change_rate * (change - before)
-            self._contracts = self._contraction > (
-                WALL.contracted_change if self._contracts else WALL.contracting_change
-            )
+            self._came_suddenly &= self._comparisons <= WALL.sudden_comparisons
+            self._changes.append(change)
+            self._contracts = sum(each > WALL.contracting_change for each in self._changes) >= WALL.least_comparisons
         self._earlier, self._since_s = alignment, 0.0

@@ -125,7 +125,7 @@ def _fit(
             misfit, shortfall_s = reduced[-1, -1] / freedom, reduced[-2, -1] / (reduced[-2, -2] + 1e-12)
             # A frame that the readout does not explain says little about it.
             unexplained = max(misfit - shortfall_s * reduced[-2, -1] / freedom, 1.0)
-            weight = reduced[-2, -2] / (NONRIGID.noise_scale * unexplained**6)
+            weight = (unexplained < max(misfit / 2, 2.0)) * reduced[-2, -2] / (NONRIGID.noise_scale * unexplained**4)
         left_over = reduced[-1, -1] / freedom - pull @ step
         error = np.clip(error + step, -LARGEST_ERROR, LARGEST_ERROR)
         leak = np.ascontiguousarray(absorbed[:, :-2])

@@ -26,6 +26,8 @@ class SweepSettings:
     # The calibration's readout serves until the frames contradict it by this many deviations, for this long.
     sure_sigmas: float = 3.0
     patience_s: float = 0.5
+    # A frame that asks for a longer one shows something else, such as a wall that sways.
+    longest_readout_s: float = 0.05
     # A readout that differs by less is not worth the work.
     least_change_s: float = 0.001
 
@@ -93,7 +95,7 @@ class Sweep:
         if self._last_T_world is not None:
             self._last_rate = step_between(self._last_T_world, camera_T_world) / self._elapsed_s
             self._unlearned_s += self._elapsed_s
-            if weight:
+            if weight and abs(self.readout_s + shortfall_s) < SWEEP.longest_readout_s:
                 self._learn(self.readout_s + shortfall_s, weight)
         self._last_T_world, self._last_step_s, self._elapsed_s = camera_T_world, self._elapsed_s, 0.0
 

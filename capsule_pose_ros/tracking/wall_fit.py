@@ -30,7 +30,7 @@ class WallFitSettings:
     # It was chosen for fitting well. So its displacement is the largest whose log likelihood, doubled, is this near to
     # the best, and that must be under this share of the whole wall's.
     resting_doubt: float = 1.5
-    stiller: float = 0.17
+    stiller: float = 0.125
     # A pose is carried on from the last frame by so many matches or more.
     min_carrying: int = 25
 
