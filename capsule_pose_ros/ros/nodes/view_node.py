@@ -38,7 +38,10 @@ from capsule_pose_ros.ros.view.server import LocalServer
 from capsule_pose_ros.ros.view.trails import Trail
 
 DEFAULT_PORT = 8080
-NICENESS = 10
+# Any nicer, and a browser that draws without a GPU would starve the view that it shows.
+NICENESS = 5
+# The priority drops once the first wall has been shown, or after this long without one.
+MAX_START_S = 15.0
 POSE_PERIOD_S, PANEL_PERIOD_S, WALL_PERIOD_S = 1 / 15, 0.25, 0.25
 # A growing map is meshed with at most this share of a core. Longer work than this is the first start's compiling.
 MESHING_SHARE, MAX_MESHING_S = 0.25, 0.7
@@ -53,7 +56,7 @@ class ViewNode(Monitor):
 
     def __init__(self) -> None:
         super().__init__("view_node")
-        give_way()
+        self._give_way_s = time.monotonic() + MAX_START_S
         port = self.declare_parameter("view_port", DEFAULT_PORT).value
         if not 0 <= port < 65000:
             raise InputError(f"view_port is {port}. Give a port below 65000, or 0 for any free one.")
@@ -149,6 +152,9 @@ class ViewNode(Monitor):
             self._mesher.result()
         if time.monotonic() - self._heard_s > SILENCE_S:
             self._state = SILENT
+        if time.monotonic() > self._give_way_s or (self._wall.has_wall and self._give_way_s < math.inf):
+            self._give_way_s = math.inf
+            give_way()
         self._follow_source()
         if self._server.get_clients():
             dots_m, fitted_errors = self._truth.beside(self._trail)

@@ -47,6 +47,10 @@ class LiveWall:
         self._coverage: Coverage | None = None
         self._covered: tuple[str, Source] | None = None
 
+    @property
+    def has_wall(self) -> bool:
+        return bool(self._surface)
+
     def update(self) -> None:
         live, source = self.map, self.source
         if live is None or source is None:
