@@ -112,7 +112,7 @@ def read_model(name: str | Path) -> Model:
             count = len(stored.get("points_m", ()))
             stored |= {"ids": np.arange(count), "next_id": np.array(count)}
         if description.format_version < 3:
-            stored |= {each.name: each.default_factory() for each in fields(MapArrays)[-2:]}  # type: ignore[misc]
+            stored |= {each.name: each.default_factory() for each in fields(MapArrays)[-2:]}  # type: ignore
         arrays = checked(arrays_type, stored)
         arrays.check()
     model = model_type(card, settings, arrays, _read_network(folder / "network.onnx", description), folder)

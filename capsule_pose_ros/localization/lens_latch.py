@@ -111,7 +111,8 @@ class LensLatch:
         self.reset()
 
     def reset(self) -> None:
-        self.error, self._borne_out = np.zeros((2, LENS_TERMS))
+        self.error: np.ndarray = np.zeros(LENS_TERMS)
+        self._borne_out = np.zeros(LENS_TERMS)
         if self.correction.any():
             self._use(self._borne_out)
         self._corrected_T_world: Pose | None = None
@@ -163,7 +164,7 @@ class LensLatch:
         self._uncorrected_s += period_s
         if self._uncorrected_s >= LENS.correcting_s:
             refines = self.correction.any() and left_over < LENS.clean_misfit and explained > LENS.refining_misfit
-            self._correct(alignment.camera_T_world, is_proved or evidence > 1 or refines, left_over, is_strained)
+            self._correct(alignment.camera_T_world, bool(is_proved or evidence > 1 or refines), left_over, is_strained)
 
     @property
     def _is_on_trial(self) -> bool:

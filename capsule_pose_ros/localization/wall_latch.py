@@ -131,8 +131,8 @@ class WallLatch:
             return
         if self._earlier and self._since_s < WALL.comparing_s:
             return
-        earlier = self._earlier
-        change = earlier and self._aligner.change_of_shape(earlier, search.pyramid, search.forecast, alignment)
+        earlier, frame = self._earlier, (search.pyramid, search.forecast, alignment)
+        change = self._aligner.change_of_shape(earlier, *frame) if earlier else None
         if change is not None:
             self._change *= (min(max(change, 0.07), 1.5) / self._change) ** WALL.change_rate
             self._comparisons += 1

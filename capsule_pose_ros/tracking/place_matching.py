@@ -93,14 +93,14 @@ def _nearest(
         for word in range(word_scores.shape[1]):
             if word_scores[feature, word] > nearness[probes - 1]:
                 _insert(words, nearness, word, word_scores[feature, word])
-        for word in words:
-            for row in range(np.uint64(starts[word]), np.uint64(starts[word + 1])):
+        for near in words:
+            for row in range(np.uint64(starts[near]), np.uint64(starts[near + 1])):
                 score = np.float32(likeness(known, row, descriptor))
                 if score > scores[neighbours - 1]:
-                    _insert(rows, scores, np.int64(row), score)
-        for row in rows:
-            if row >= 0:
-                owners[count], chosen[count], count = feature, row, count + 1
+                    _insert(rows, scores, np.int64(row), score)  # type: ignore[arg-type]
+        for likest in rows:
+            if likest >= 0:
+                owners[count], chosen[count], count = feature, likest, count + 1
     return owners[:count], chosen[:count]
 
 
@@ -169,7 +169,7 @@ def _take_group(agree: np.ndarray, owners: np.ndarray, is_free: np.ndarray) -> n
         for other in range(count):
             votes = np.int32(votes + (row[other] & is_free[other]))
         if is_free[i] and votes > most:
-            best, most = i, votes
+            best, most = i, int(votes)
     group, size = np.empty(count, np.int64), 0
     for other in range(count if most else 0):
         if agree[best, other] and is_free[other]:

@@ -106,7 +106,8 @@ class Sweep:
         self._watched_s += share * SWEEP.independent_s
         memory_s = min(SWEEP.young_share * max(self._watched_s, 2 * SWEEP.patience_s), SWEEP.memory_s)
         self._sums = np.exp(-elapsed_s / memory_s) * self._sums + share * weight * readout_s ** np.arange(3)
-        total, mean_s, square = self._sums[0] + 1e-9, *(self._sums[1:] / (self._sums[0] + 1e-9))
+        total = self._sums[0] + 1e-9
+        mean_s, square = self._sums[1] / total, self._sums[2] / total
         variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / (2 * memory_s))
         least_s = max(SWEEP.sure_sigmas * variance**0.5, SWEEP.least_change_s)
         is_sure = self._watched_s >= SWEEP.patience_s and abs(mean_s - self._given_s) > least_s

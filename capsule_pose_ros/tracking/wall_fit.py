@@ -119,10 +119,10 @@ def _fit_moving(matrix: np.ndarray, found: Found, depth_m: float, forecast: Fore
                     basis=Basis.RESTING,
                 )
             )
-    if forecast.carried is not None and forecast.wall and (pose := _carried(matrix, found, forecast.wall, depth_m)):
+    if forecast.carried is not None and forecast.wall and (carried := _carried(matrix, found, forecast.wall, depth_m)):
         fits.append(
             moving._replace(
-                camera_T_world=pose, covariance=forecast.carried, bearing=like_neighbours, basis=Basis.CARRIED
+                camera_T_world=carried, covariance=forecast.carried, bearing=like_neighbours, basis=Basis.CARRIED
             )
         )
     units = np.repeat([depth_m, 1.0], 3) ** -2

@@ -45,7 +45,7 @@ class FeatureNetwork(nn.Module):
         self.thresholds = nn.Parameter(torch.zeros(FILTERS))
         self.votes = nn.Parameter(torch.zeros(FILTERS, DIRECTIONS))
         with torch.no_grad():
-            self.votes += 0.3 * torch.randn(FILTERS, 1) * torch.exp(4 * (self.directions[:, 0] - 1))
+            self.votes.add_(0.3 * torch.randn(FILTERS, 1) * torch.exp(4 * (self.directions[:, 0] - 1)))
         layers: list[nn.Module] = []
         for inputs, outputs in zip((size, *WIDTHS), WIDTHS, strict=False):
             layers += [nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs), nn.ReLU()]

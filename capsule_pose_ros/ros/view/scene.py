@@ -154,7 +154,8 @@ class Scene:
         clients = [client.camera for client in self._server.get_clients().values()]
         for camera in clients:
             camera.up_direction = thin
-        for each in (self._server.initial_camera, *clients):
+        cameras: list[Any] = [self._server.initial_camera, *clients]
+        for each in cameras:
             each.fov, each.near, each.far = FIELD_OF_VIEW_RAD, radius_m / 30, 100 * radius_m
             each.position, each.look_at = eye_m, centre_m
 
