@@ -1,4 +1,4 @@
-# pose_node, and robot_localization's ekf_node behind it. docs/fusion.md has the commands.
+# pose_node, and robot_localization's ekf_node behind it. docs/controller.md has the commands.
 
 /**/pose_node:
   ros__parameters:
