@@ -86,7 +86,7 @@ class Atlas:
             self._starter.reset()
         added, lost = self._added, self._follow(shots)
         if lost and not self._relocalize(lost[-1]) and not self._start(lost):
-            return self._update(None) if self._added != added else None
+            return self._update(None) if self._added != added and self._piece in self._pieces else None
         self._lost_ns = None
         return self._update(self._trail[0] if self._trail else None)
 
@@ -142,14 +142,14 @@ class Atlas:
                 break
         if not first:
             return False
-        before = self._piece, self._next_piece
+        before = self._piece, self._next_piece, self._new_T_old, self._event
         self._piece = piece = self._open(first)
         self._trail = Pose.identity(), Pose.identity(), int(first.map.stamps_ns[0])
         if rest:
             self._trail = (*self._trail[:2], rest[0].stamp_ns)
         if self._follow(rest) and self._piece == piece:
             del self._pieces[piece]
-            (self._piece, self._next_piece), self._trail = before, None
+            (self._piece, self._next_piece, self._new_T_old, self._event), self._trail = before, None
             return False
         self._event = self._event or MapEvent.STARTED
         return True

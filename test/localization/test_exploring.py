@@ -200,6 +200,24 @@ def test_a_stalled_mapper_holds_up_no_frame_and_sheds_keyframes(tour, monkeypatc
     assert all(estimate.fix for estimate in estimates) and len(offered) == 1
 
 
+def test_a_first_piece_that_is_lost_as_it_starts_leaves_no_map(tour, monkeypatch):
+    extend, failed = atlas.Starter.extend, []
+
+    def then_blank(starter, shot):
+        if not (begun := extend(starter, shot)):
+            return None
+        failed.append(begun)
+        return begun[0], [*begun[1], shot._replace(pyramid=np.zeros_like(shot.pyramid))]
+
+    monkeypatch.setattr(atlas.Starter, "extend", then_blank)
+    localizer, frames = Localizer(None, tour.camera), iter(frames_of(tour))
+    while not failed:
+        assert localizer.localize(next(frames)).reason is Reason.STARTING
+    assert localizer.current_map() is None
+    monkeypatch.undo()
+    assert next(each for each in map(localizer.localize, frames) if each.fix).world_frame_id == "unscaled_map"
+
+
 def test_going_over_the_same_wall_takes_no_more_memory(tour, monkeypatch):
     limits = replace(atlas.LIMITS, every=8, keyframes=20)
     monkeypatch.setattr(atlas, "LIMITS", limits)
