@@ -111,7 +111,7 @@ class Localizer:
         return self._world.snapshot()
 
     def to_model(self) -> MapModel:
-        """The map as it has grown, for `write_model`. Any thread may call this, and it waits for the mapper."""
+        """The map as it has grown, for `write_model`. Any thread may call this."""
         return self._world.to_model()
 
     def forget_track(self) -> None:
