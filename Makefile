@@ -34,7 +34,7 @@ demo: $(VENV)/.runtime
 	@$(VENV)/bin/capsule-pose demo $(ARGS)
 
 test: setup
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 setup: $(VENV)/.everything
 

@@ -57,7 +57,7 @@ class Atlas:
     def __init__(self, view: CameraModel, right: RightCamera | None, base: MapModel | None, readout_s: float) -> None:
         self._view, self._starter = view, Starter(view, right)
         self._pieces: dict[int, IncrementalMapper] = {}
-        self._piece = self._next_piece = self._searches = self._added = 0
+        self._piece = self._tracked = self._next_piece = self._searches = self._added = 0
         self._shutter = Shutter(readout_s)
         if base:
             self._open(IncrementalMapper.in_model(base, view, right.left_T_right if right else None))
@@ -69,7 +69,7 @@ class Atlas:
 
     def extend(self, piece: int, shot: Shot, pose: Pose, is_new_track: bool) -> Update:
         """Takes a tracked frame as a keyframe."""
-        self._piece, self._lost_ns = piece, None
+        self._piece, self._tracked, self._lost_ns = piece, piece, None
         self._starter.reset()
         if is_new_track:
             self._mapper.map.begin_track()
@@ -81,6 +81,7 @@ class Atlas:
 
     def recover(self, piece: int, shots: Sequence[Shot], trail: tuple[Pose, Pose, int] | None) -> Update | None:
         """For frames that the tracker has lost. `trail` is its last pose, step and stamp, if it had any since."""
+        self._tracked = piece
         if trail:
             self._piece, self._trail, self._lost_ns = piece, trail, None
             self._starter.reset()
@@ -211,7 +212,8 @@ class Atlas:
 
     def _update(self, found: Pose | None) -> Update:
         while len(self._pieces) > LIMITS.pieces:
-            del self._pieces[min(self._pieces.keys() - {self._piece}, key=self._rank)]
+            # The tracker may find its way back into its own piece meanwhile.
+            del self._pieces[min(self._pieces.keys() - {self._piece, self._tracked}, key=self._rank)]
         mapper, grown = self._mapper, self._mapper.map
         is_near, confirmed = grown.mask(mapper.local_rows) | grown.held, grown.confirmed
         kept = is_near | confirmed

@@ -75,15 +75,19 @@ class Rectifier:
 
     def use(self, lens: CameraModel) -> None:
         """Goes on with a corrected calibration of the same camera."""
-        pixels = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
-        pixels[~self.valid] = -8.0
-        # In fixed point, to 1/32 of a pixel, the map is twice as fast.
-        self._maps = cv2.convertMaps(pixels, None, cv2.CV_16SC2)  # type: ignore[call-overload]
+        self._map = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
+        self._map[~self.valid] = -8.0
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         for size in self._sizes:
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        return cv2.remap(image, self._maps[0], self._maps[1], cv2.INTER_LINEAR)
+        if image.ndim == 2:
+            return self._remapped(image)
+        # OpenCV resamples four channels twice as fast as three.
+        return cv2.cvtColor(self._remapped(cv2.cvtColor(image, cv2.COLOR_BGR2BGRA)), cv2.COLOR_BGRA2BGR)
+
+    def _remapped(self, image: np.ndarray) -> np.ndarray:
+        return cv2.remap(image, self._map, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
 
 
 def sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:
