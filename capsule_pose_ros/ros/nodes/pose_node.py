@@ -38,7 +38,7 @@ from capsule_pose_ros.ros.origin import Origin, OriginWatch
 from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters, refuse_for_live_camera
 from capsule_pose_ros.runtime.process import release_free_memory
 
-NO_ORIGIN = "camera_node has not yet said whether its images are live"
+NO_ORIGIN = "the images' publisher has not yet said whether they are live"
 LENS_CORRECTED = "the calibration no longer fits the lens, and is being corrected. Run `capsule-pose calibrate camera`"
 # An image that is stamped this long ago is a recording, whoever sends it.
 RECORDED_AGE_NS = 60 * 10**9
