@@ -76,13 +76,17 @@ class History:
             carried = last.covariance + np.diag(drift * (drift + 2 * np.sqrt(last.covariance.diagonal())))
         return Forecast(self._sweep, moved_m, last.wall, last.basis, carried, last.support < HISTORY.faint_support)
 
-    def has_slipped(self, alignment: Alignment) -> bool:
+    def _has_slipped(self, alignment: Alignment) -> bool:
         return alignment.support < min(
             HISTORY.slipping * self._last.support if self._last else 1.0, ALIGNMENT.sure_support
         )
 
+    def is_doubtful(self, alignment: Alignment) -> bool:
+        """Whether recognition might well find a better place than this tracked one."""
+        return self._has_slipped(alignment) or (not self.is_proven and alignment.support < ALIGNMENT.sure_support)
+
     def follow(self, alignment: Alignment, is_same_track: bool) -> None:
-        is_same_track = is_same_track and not self.has_slipped(alignment)
+        is_same_track = is_same_track and not self._has_slipped(alignment)
         self._moved_m += (HISTORY.displacement_rate if self._last else 1.0) * (alignment.moved_m - self._moved_m)
         self._last, self._elapsed_s, self._proof = alignment, 0.0, self._proof * is_same_track
         is_clear = (

@@ -202,7 +202,7 @@ class LivePiece:
         return self._own_frame_id, SAME, landmarks
 
     def _covariance(self, drift: np.ndarray, position_m: np.ndarray) -> np.ndarray:
-        factors = np.sqrt((1.0, 1.0) if self._base else DRIFT.untied_shares).repeat(3)
+        factors = np.sqrt((1.0 if self._base else DRIFT.untied_share, 1.0)).repeat(3)
         return pose_covariance(drift, position_m) * np.outer(factors, factors)
 
     def _is_held(self, rows: np.ndarray) -> np.ndarray:

@@ -173,7 +173,7 @@ class MapSolver:
             found = self._relocalize(search, is_slow)
             return (found is Reason.UNFAMILIAR and guess and self._track(search, guess)) or found
         tracked = guess and self._track(search, guess)
-        if tracked and not self._history.has_slipped(tracked):
+        if tracked and not self._history.is_doubtful(tracked):
             return self._cross_check(search, tracked)
         found = self._relocalize(search, is_slow)
         # Where the last view was faint too, a poor alignment may be the best that there is.

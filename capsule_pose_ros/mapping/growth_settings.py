@@ -152,9 +152,9 @@ class DriftSettings:
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
-    # A map that no model holds keeps the frame that fits all its poses best. That leaves these shares of the variances
-    # of a position and of a rotation.
-    untied_shares: tuple[float, float] = (0.25, 0.6)
+    # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of a position's
+    # variance. It takes nothing off a rotation's, since a path can fit well while the views along it have turned.
+    untied_share: float = 0.25
 
 
 @dataclass(frozen=True)

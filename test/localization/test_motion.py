@@ -7,6 +7,7 @@ from planting import film, localize
 from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.motion import Motion
+from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.tracking.recognition import Recognizer
 
 PERIOD_NS = 1_000_000_000 // 44
@@ -55,3 +56,9 @@ def test_two_old_frames_after_a_gap_get_no_pose(model, clip, dark):
     outcome = localize(model, clip.intruded(30, np.concatenate([0 * clip.images[:dark], clip.images[12:14]])))
     assert outcome.wrong == 0
     assert outcome.posed[30 + dark + 5 :].all()
+
+
+def test_a_faint_lock_after_a_torn_frame_does_not_take_the_track(model):
+    outcome = localize(model, film(SimulatedCapsule(seed=6000), 57, 15).torn(30, 12))
+    assert outcome.wrong == 0
+    assert not outcome.posed[30::5].any() and outcome.posed[32::5].all()
