@@ -16,6 +16,7 @@ MIN_VARIANCE_SCALE = 0.7
 # No frame gets a pose from fewer.
 MIN_LANDMARKS = 36
 MAX_INPUT_PX = 1024
+# Functions with @kernel compile the next sizes in. Naming that decorator makes a change here renew their cache.
 # A descriptor is a vector of so many bytes, and of this length.
 DESCRIPTOR_SIZE, DESCRIPTOR_LENGTH = 32, 200
 MAX_WORDS = 4096

@@ -102,7 +102,8 @@ def test_a_model_that_lacks_some_wall_gains_it_from_video(recorded, tmp_path, ca
     model, truth = read_model("phantom"), recorded.truth()
     old = Map.from_arrays(model.arrays)
     index = PatchIndex(old.patches, working_view(recorded.camera))
-    old = old.select(np.setdiff1d(index.nearby(truth.pose(0).inverse()), index.nearby(truth.pose(89).inverse(), 60)))
+    lacking = index.nearby(truth.pose(89).inverse(), 60, grazing=True)
+    old = old.select(np.setdiff1d(index.nearby(truth.pose(0).inverse()), lacking))
     write_model(tmp_path / "old", map_model(old, Places.of(model), model.card.camera, "sim_phantom", 0.03, base=model))
     run, out = copied(recorded, tmp_path / "run", slice(90)), tmp_path / "new"
     assert main(["train", str(run.folder), "--from", str(tmp_path / "old"), "--out", str(out)]) == 0
