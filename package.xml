@@ -2,7 +2,7 @@
 <?xml-model href="http://download.ros.org/schema/package_format3.xsd" schematypens="http://www.w3.org/2001/XMLSchema"?>
 <package format="3">
   <name>capsule_pose_ros</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>Real-time 6-DoF localization of an endoscopic capsule from its own camera.</description>
   <maintainer email="maintainers@example.invalid">The capsule_pose_ros maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -46,7 +46,9 @@ def add_images(parser: argparse.ArgumentParser) -> None:
 
 
 def add_units(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--units", choices=("m", "cm", "mm"), help="of a Motive CSV that declares none")
+    parser.add_argument(
+        "--units", choices=("m", "cm", "mm"), help="of a pose file that declares none (default: m for a table)"
+    )
 
 
 def add_graph_arguments(parser: argparse.ArgumentParser, positionals: str = "") -> None:

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("link", "optical", "none"),
         help="without a rig: the poses are those of capsule_link (x forward) or of the optical frame, or are left out",
     )
-    parser.add_argument("--body", metavar="NAME", help="the capsule's rigid body in a Motive CSV, or its frame on TF")
+    parser.add_argument("--body", metavar="NAME", help="the capsule's rigid body in a pose file, or its frame on TF")
     add_images(parser)
     add_right_camera(parser).add_argument("--left-only", action="store_true", help="leave a bag's right camera out")
     add_pose_file(parser).add_argument(

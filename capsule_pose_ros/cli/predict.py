@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from capsule_pose_ros.cli.arguments import add_model, add_recording
 from capsule_pose_ros.core.errors import InputError
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 if TYPE_CHECKING:
     from capsule_pose_ros.evaluation.prediction import Prediction
@@ -29,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def open_model(arguments: argparse.Namespace) -> "Model | None":
     from capsule_pose_ros.formats.model import read_model
 
-    if arguments.single_frame and (arguments.explore or arguments.model == "none"):
+    if arguments.single_frame and (arguments.explore or arguments.model == NO_MODEL):
         raise InputError("A map cannot grow from frames that are judged alone. Leave out --single-frame.")
-    return None if arguments.model == "none" else read_model(arguments.model)
+    return None if arguments.model == NO_MODEL else read_model(arguments.model)
 
 
 def open_localizer(arguments: argparse.Namespace, model: "Model | None", recording: "Recording") -> "Localizer":

@@ -20,6 +20,7 @@ from capsule_pose_ros.formats.recording import Recording
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import format_tum
 from capsule_pose_ros.formats.world_frame import NOT_METRES, is_unscaled
+from capsule_pose_ros.runtime.resources import NO_MODEL
 from capsule_pose_ros.wall.coverage import UNSEEN_RGB
 
 FILE_NAMES = ("estimate.tum", "truth.tum", "frames.csv", "report.html", "summary.json")
@@ -85,7 +86,7 @@ def _page(
         verdict=verdict,
         grounds=grounds,
         tone=TONES.get(verdict, ""),
-        source="a map that grew during the run" if summary["source"] == "none" else summary["source"],
+        source="a map that grew during the run" if summary["source"] == NO_MODEL else summary["source"],
         summary=summary,
         rows=text.summary_rows(summary),
         figures=_figures(score, wall, summary),

@@ -20,6 +20,7 @@ from capsule_pose_ros.formats.image import check_fits, read_image
 from capsule_pose_ros.formats.model import Model, read_model
 from capsule_pose_ros.formats.recording import VideoRun, read_recording
 from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 Name = str | os.PathLike[str]
 # The rate that a live camera is asked for, if none is given.
@@ -73,7 +74,7 @@ def _follow(localizer: Localizer, frames: Iterator[Frame]) -> Iterator[Localizat
 
 def _model(model: Model | Name | None) -> Model | None:
     if isinstance(model, str | os.PathLike):
-        return None if model == "none" else read_model(os.fspath(model))
+        return None if model == NO_MODEL else read_model(os.fspath(model))
     if not isinstance(model, Model | None):
         raise InputError(f"`model` is of type {type(model).__name__}. Give a model's folder, or `read_model` of one.")
     return model

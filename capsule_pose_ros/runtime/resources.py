@@ -3,6 +3,9 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+# Given in place of a model's folder or a shipped name, this starts with an empty map.
+NO_MODEL = "none"
+
 
 def resource_path(name: str) -> Path:
     """`models`, `config`, `launch` or `package.xml`: in the checkout, or where pip or colcon installed it."""
