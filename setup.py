@@ -28,6 +28,7 @@ RUNTIME = [
     "scikit-image>=0.22",
     "scipy>=1.11",
     "tqdm>=4.64",
+    "trimesh>=4",
     # ros/view/server.py leans on its insides. Raise the cap when test/ros/view passes.
     "viser>=1.1,<1.2",
     "websockets>=15",
