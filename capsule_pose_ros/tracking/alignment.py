@@ -11,7 +11,7 @@ from capsule_pose_ros.tracking.forecast import Basis, Forecast, SeenWall
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.tracking.wall_fit import WALL_FIT, Found, fit_hard, fit_plain, is_soft
 from capsule_pose_ros.vision.matching import match_all
-from capsule_pose_ros.vision.patches import Patches, PatchIndex, widen_in_depth
+from capsule_pose_ros.vision.patches import Candidates, Patches, PatchIndex, widen_in_depth
 from capsule_pose_ros.vision.resection import OUTLIERS, resect, step_between
 
 
@@ -128,7 +128,7 @@ class Aligner:
 
     def approach(self, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
         """One step from afar: a nearer pose, and its support."""
-        grid = self._match(WIDE, pyramid, start, self._index.nearby(start), Forecast())
+        grid = self._match(WIDE, pyramid, start, self._index.candidates(self._index.nearby(start), start), Forecast())
         return grid.found.camera_T_world, grid.support(grid.found.chi2 < OUTLIERS.half_weight_chi2)
 
     def run(
@@ -136,8 +136,9 @@ class Aligner:
     ) -> Alignment | None:
         """One pass."""
         pose, nearby = start, self._index.nearby(start, ALIGNMENT.margin_px, grazing=DENSE in grids)
+        candidates = self._index.candidates(nearby, start)
         for grid in grids:
-            last = self._match(grid, pyramid, start := pose, nearby, forecast)
+            last = self._match(grid, pyramid, start := pose, candidates, forecast)
             pose, _, rows, points_m, matches = found = last.found
         if len(matches) < ALIGNMENT.min_agreeing:
             return None
@@ -186,10 +187,10 @@ class Aligner:
         return max(change.size_m - WALL_FIT.soft_share * self._depth_m / 2, 0.0) / now.moved_m
 
     def _match(
-        self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, nearby: np.ndarray, forecast: Forecast
+        self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, candidates: Candidates, forecast: Forecast
     ) -> GridMatches:
         """The pose stays as it was unless enough patches are found."""
-        rows = self._index.best(nearby, start, grid.cells_px)
+        rows = candidates.best(grid.cells_px)
         points_m = self._patches.points_m.take(rows, axis=0)
         shifts_px = forecast.shifts_px(self._matrix, start, points_m)
         tried = match_all(pyramid, self._patches, rows, self._matrix, start, grid.radius, shifts_px)

@@ -31,6 +31,8 @@ class MatchSettings(NamedTuple):
     min_visible_share: float = 0.55
     # Below this, under a quarter of what the frame shows there is the patch.
     min_correlation: float = 0.5
+    # A patch that fits this well where it is expected would fit no better a whole texel away.
+    sure_correlation: float = 0.65
     # Neighbouring residuals are alike, so a patch holds one independent sample in this many texels.
     texels_per_sample: float = 5.0
     # No match is better than this: the wall is not flat, and its shading moves.
@@ -38,6 +40,7 @@ class MatchSettings(NamedTuple):
 
 
 MATCHING = MatchSettings()
+HOPELESS_CORRELATION = MATCHING.min_correlation / 2
 
 
 class Scratch(NamedTuple):
@@ -50,8 +53,9 @@ class Scratch(NamedTuple):
     slope_u: np.ndarray
     slope_v: np.ndarray
     padded: np.ndarray
-    support: np.ndarray
+    energies: np.ndarray
     offsets: np.ndarray
+    corners: np.ndarray
 
 
 def matches_at(pixels: np.ndarray, sigma_px: float) -> np.ndarray:
@@ -88,8 +92,8 @@ def match_all(
 @kernel
 def new_scratch() -> Scratch:
     size = (PATCH_TEXELS + 2 * MAX_RADIUS + 1) ** 2
-    s = np.zeros((7, size), np.float32)
-    return Scratch(np.empty((3, 3)), s[0], s[1], s[2], s[3], s[4], s[5], s[6], np.zeros(size, np.uint32))
+    s, offsets, corners = np.zeros((7, size), np.float32), np.zeros(size, np.uint32), np.zeros(4 * size, np.int8)
+    return Scratch(np.empty((3, 3)), s[0], s[1], s[2], s[3], s[4], s[5], s[6], offsets, corners)
 
 
 @kernel
@@ -123,20 +127,19 @@ def match(
     if level < 0:
         return False
     _load(patches.templates[row], s)
-    u, v = 0.0, 0.0
-    if radius > 0:
+    correlation, u, v, uu, uv, vv = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    if radius <= 1:
+        correlation, u, v, uu, uv, vv = _refine(
+            pyramid, level, u, v, MATCHING.sure_correlation if radius else HOPELESS_CORRELATION, s
+        )
+    if radius > 0 and correlation < MATCHING.sure_correlation:
         side = PATCH_TEXELS + 2 * radius
-        if sample(pyramid, level, u, v, side, s) < MATCHING.min_visible_share * side * side:
+        if sample(pyramid, level, 0.0, 0.0, side, s) < MATCHING.min_visible_share * side * side:
             return False
         u, v = _search(radius, s)
-    correlation, uu, uv, vv = 0.0, 0.0, 0.0, 0.0
-    for _ in range(3):
-        if sample(pyramid, level, u, v, PATCH_TEXELS, s) < MATCHING.min_visible_share * TEXELS:
-            return False
-        correlation, du, dv, uu, uv, vv = _align(s)
-        u, v = u + du, v + dv
-        if correlation < 0.5 * MATCHING.min_correlation or du * du + dv * dv < 0.2**2:
-            break
+        correlation, u, v, uu, uv, vv = _refine(pyramid, level, u, v, HOPELESS_CORRELATION, s)
+    if correlation < 0:
+        return False
     out["visible"] = True
     if not (correlation > MATCHING.min_correlation and max(abs(u), abs(v)) < radius + 1.5):
         return False
@@ -153,6 +156,22 @@ def match(
 
 
 @kernel
+def _refine(
+    pyramid: np.ndarray, level: int, u: float, v: float, least_correlation: float, s: Scratch
+) -> tuple[float, float, float, float, float, float]:
+    """Like `_align`, in up to three steps from (u, v). The correlation is negative if the patch is hidden."""
+    correlation, uu, uv, vv = 0.0, 0.0, 0.0, 0.0
+    for _ in range(3):
+        if sample(pyramid, level, u, v, PATCH_TEXELS, s) < MATCHING.min_visible_share * TEXELS:
+            return -1.0, u, v, uu, uv, vv
+        correlation, du, dv, uu, uv, vv = _align(s)
+        u, v = u + du, v + dv
+        if correlation < least_correlation or du * du + dv * dv < 0.2**2:
+            break
+    return correlation, u, v, uu, uv, vv
+
+
+@kernel
 def sample(pyramid: np.ndarray, level: int, u: float, v: float, side: int, s: Scratch) -> float:
     """Resamples a square of texels centred on (u, v) into the scratch space. Returns how many are not masked."""
     top, rows = level_rows(pyramid.shape[0], level)
@@ -162,9 +181,10 @@ def sample(pyramid: np.ndarray, level: int, u: float, v: float, side: int, s: Sc
     yu, yv, y0 = f32(h[1, 0] * scale), f32(h[1, 1] * scale), f32((h[1, 0] * u + h[1, 1] * v + h[1, 2]) * scale)
     zu, zv, z0 = f32(h[2, 0]), f32(h[2, 1]), f32(h[2, 0] * u + h[2, 1] * v + h[2, 2])
     right, bottom, per_side = f32((stride >> level) - 1.01), f32(rows - 1.01), f32(1 / side)
-    values, weights, offsets, pixels = s.values, s.weights, s.offsets, pyramid.reshape(-1)
-    # Two loops, because the arithmetic vectorizes only without the scattered reads.
-    for k in range(side * side):
+    values, weights, offsets, corners, pixels = s.values, s.weights, s.offsets, s.corners, pyramid.reshape(-1)
+    # Three loops, because the arithmetic vectorizes only without the scattered reads.
+    count = side * side
+    for k in range(_whole_vectors(count)):
         down = np.floor((f32(np.int32(k)) + f32(0.5)) * per_side)
         across = f32(np.int32(k)) - down * f32(side)
         nearness = f32(1) / (z0 + zu * across + zv * down)
@@ -173,15 +193,25 @@ def sample(pyramid: np.ndarray, level: int, u: float, v: float, side: int, s: Sc
         x, y = x if x < right else right, y if y < bottom else bottom
         offsets[k] = np.int32((np.floor(y) + f32(top)) * f32(stride) + np.floor(x))
         values[k], weights[k] = x - np.floor(x), y - np.floor(y)
-    visible, one, below = f32(0), np.uint64(1), np.uint64(stride)
-    for k in range(side * side):
+    one, below = np.uint64(1), np.uint64(stride)
+    for k in range(count):
         at = np.uint64(offsets[k])
-        a, b, c, d = f32(pixels[at]), f32(pixels[at + one]), f32(pixels[at + below]), f32(pixels[at + below + one])
+        a, b, c, d = pixels[at], pixels[at + one], pixels[at + below], pixels[at + below + one]
+        corners[4 * k], corners[4 * k + 1], corners[4 * k + 2], corners[4 * k + 3] = a, b, c, d
+    visible = f32(0)
+    for k in range(_whole_vectors(count)):
+        a, b, c, d = f32(corners[4 * k]), f32(corners[4 * k + 1]), f32(corners[4 * k + 2]), f32(corners[4 * k + 3])
         upper, lower = a + values[k] * (b - a), c + values[k] * (d - c)
-        weight = f32((a > f32(MASKED)) & (b > f32(MASKED)) & (c > f32(MASKED)) & (d > f32(MASKED)))
+        weight = f32((a > f32(MASKED)) & (b > f32(MASKED)) & (c > f32(MASKED)) & (d > f32(MASKED)) & (k < count))
         values[k], weights[k] = weight * (upper + weights[k] * (lower - upper)), weight
         visible += weight
     return float(visible)
+
+
+@kernel
+def _whole_vectors(count: int) -> int:
+    """A loop that runs on to this count has no slow remainder."""
+    return (count + 15) // 16 * 16
 
 
 @kernel
@@ -204,22 +234,31 @@ def _load(template: np.ndarray, s: Scratch) -> None:
 def _search(radius: int, s: Scratch) -> tuple[float, float]:
     """The whole-texel shift with the best correlation. Padding the template's rows makes each try one flat sum."""
     side = PATCH_TEXELS + 2 * radius
-    values, padded, support = s.values, s.padded, s.support
-    length = np.uint64((PATCH_TEXELS * side + 31) // 32 * 32)
+    values, padded, energies = s.values, s.padded, s.energies
+    starts, length = np.uint64(_whole_vectors((2 * radius + 1) * side)), np.uint64(_whole_vectors(PATCH_TEXELS * side))
+    # The energy under each try is summed down the columns, and then across.
+    for k in range(starts):
+        energy = np.float32(0)
+        for down in range(PATCH_TEXELS):
+            energy += values[k + np.uint64(down * side)] ** 2
+        padded[k] = energy
+    for k in range(starts):
+        energy = np.float32(1)
+        for across in range(PATCH_TEXELS):
+            energy += padded[k + np.uint64(across)]
+        energies[k] = energy
     for k in range(length):
-        padded[k], support[k] = 0, 0
+        padded[k] = 0
     for down in range(PATCH_TEXELS):
         for across in range(PATCH_TEXELS):
-            padded[down * side + across], support[down * side + across] = s.template[down * PATCH_TEXELS + across], 1
-    best, best_u, best_v = 0.0, 0, 0
+            padded[np.uint64(down * side + across)] = s.template[down * PATCH_TEXELS + across]
+    best, best_u, best_v = np.float32(0), 0, 0
     for v in range(2 * radius + 1):
         for u in range(2 * radius + 1):
-            start, product, energy = np.uint64(v * side + u), np.float32(0), np.float32(1)
+            start, product = np.uint64(v * side + u), np.float32(0)
             for k in range(length):
-                value = values[start + k]
-                product += value * padded[k]
-                energy += value * value * support[k]
-            score = float(product * abs(product) / energy)
+                product += values[start + k] * padded[k]
+            score = product * abs(product) / energies[start]
             if score > best:
                 best, best_u, best_v = score, u - radius, v - radius
     return float(best_u), float(best_v)

@@ -78,6 +78,25 @@ def _step_between(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def projection_of(matrix: np.ndarray, camera_T_world: np.ndarray) -> np.ndarray:
+    """Their product, for which BLAS would be slow to start."""
+    projection = np.zeros((3, 4))
+    for i in range(3):
+        for j in range(4):
+            for k in range(3):
+                projection[i, j] += matrix[i, k] * camera_T_world[k, j]
+    return projection
+
+
+@kernel
+def widened(match: np.ndarray, slack_px: float) -> tuple[float, float, float]:
+    """The information (xx, xy, yy) of a match that may be off by a further `slack_px` in every direction."""
+    extra = slack_px**2 * (match["xx"] * match["yy"] - match["xy"] ** 2)
+    shrink = 1 / (1 + slack_px**2 * (match["xx"] + match["yy"] + extra))
+    return shrink * (match["xx"] + extra), shrink * match["xy"], shrink * (match["yy"] + extra)
+
+
+@kernel
 def linearize(
     matrix: np.ndarray,
     camera_T_world: np.ndarray,
@@ -99,11 +118,10 @@ def linearize(
     y = (m[1, 0] * point_m[0] + m[1, 1] * point_m[1] + m[1, 2] * point_m[2] + m[1, 3]) / depth
     across = (1 / depth, 0.0, -x / depth, -x * y, 1 + x * x, -y, (match["x"] - matrix[0, 2]) / focal_px - x)
     down = (0.0, 1 / depth, -y / depth, -1 - y * y, x * y, x, (match["y"] - matrix[1, 2]) / focal_px - y)
-    extra = slack_px**2 * (match["xx"] * match["yy"] - match["xy"] ** 2)
-    shrink = focal_px**2 / (1 + slack_px**2 * (match["xx"] + match["yy"] + extra))
-    a = np.sqrt((match["xx"] + extra) * shrink)
-    b = match["xy"] * shrink / a
-    c = np.sqrt(max((match["yy"] + extra) * shrink - b * b, 0.0))
+    xx, xy, yy = widened(match, slack_px)
+    a = focal_px * np.sqrt(xx)
+    b = focal_px**2 * xy / a
+    c = np.sqrt(max(focal_px**2 * yy - b * b, 0.0))
     for j in range(7):
         out[0, j], out[1, j] = a * across[j] + b * down[j], c * down[j]
     return out[0, 6] ** 2 + out[1, 6] ** 2
