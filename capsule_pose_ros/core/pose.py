@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """A 3x3 rotation matrix and a position in metres."""
+    """A 3x3 rotation matrix and a position in metres.
+
+    The conversions are in plain floats, since every published pose waits for them and SciPy takes ten times as long.
+    """
 
     rotation: np.ndarray
     position_m: np.ndarray
@@ -25,11 +27,23 @@ class Pose:
 
     @staticmethod
     def from_quat(position_m: ArrayLike, quat_xyzw: ArrayLike) -> Pose:
-        return Pose(Rotation.from_quat(np.array(quat_xyzw, float)).as_matrix(), np.array(position_m, float))
+        x, y, z, w = np.asarray(quat_xyzw, float).tolist()
+        if not (square := x * x + y * y + z * z + w * w):
+            raise ValueError("A quaternion of zero length is no rotation.")
+        s = 2 / square
+        rotation = (
+            (1 - s * (y * y + z * z), s * (x * y - z * w), s * (x * z + y * w)),
+            (s * (x * y + z * w), 1 - s * (x * x + z * z), s * (y * z - x * w)),
+            (s * (x * z - y * w), s * (y * z + x * w), 1 - s * (x * x + y * y)),
+        )
+        return Pose(np.array(rotation), np.array(position_m, float))
 
     @staticmethod
     def from_rotvec(position_m: ArrayLike, rotvec_rad: ArrayLike) -> Pose:
-        return Pose(Rotation.from_rotvec(np.array(rotvec_rad, float)).as_matrix(), np.array(position_m, float))
+        x, y, z = np.asarray(rotvec_rad, float).tolist()
+        angle_rad = math.hypot(x, y, z) + 1e-30
+        sine = math.sin(angle_rad / 2) / angle_rad
+        return Pose.from_quat(position_m, (sine * x, sine * y, sine * z, math.cos(angle_rad / 2)))
 
     @staticmethod
     def from_matrix(matrix: np.ndarray) -> Pose:
@@ -42,7 +56,6 @@ class Pose:
 
     @property
     def quat_xyzw(self) -> np.ndarray:
-        """In plain floats, since every published pose waits for this and SciPy takes twenty times as long."""
         (a, b, c), (d, e, f), (g, h, i) = self.rotation.tolist()
         # Each row is the quaternion times one of its own components. The largest one is the most exact.
         rows = (
@@ -56,7 +69,10 @@ class Pose:
 
     @property
     def rotvec_rad(self) -> np.ndarray:
-        return Rotation.from_matrix(self.rotation).as_rotvec()
+        x, y, z, w = self.quat_xyzw.tolist()
+        sine = math.hypot(x, y, z) + 1e-30
+        gain = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w)
+        return np.array((gain * x, gain * y, gain * z))
 
     def inverse(self) -> Pose:
         return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m @ self.rotation)

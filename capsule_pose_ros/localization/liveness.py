@@ -15,15 +15,7 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.localization.rest import CodecRest, NoiseRenewal
-from capsule_pose_ros.localization.stillness import (
-    LIVENESS,
-    covers,
-    is_touched,
-    median,
-    median_shift_px,
-    stands_still,
-    still_blocks,
-)
+from capsule_pose_ros.localization.stillness import LIVENESS, covers, median, stillness
 from capsule_pose_ros.vision.picture import BLOCKS, Change, Picture
 
 
@@ -75,10 +67,10 @@ class Liveness:
 
     def _moves_on(self, change: Change, age: int) -> bool:
         """A codec's errors alone can look like a small move, so doubt, or a return to an older view, takes more."""
-        if np.count_nonzero(change.lit) < LIVENESS.lit_share * BLOCKS**2 and is_touched(change):
+        if np.count_nonzero(change.lit) < LIVENESS.lit_share * BLOCKS**2 and stillness(change).is_touched:
             return True
         least_px = LIVENESS.halt_px if self._doubt > 1 else LIVENESS.still_px if age and self._codec.is_at_work else 0.0
-        if stands_still(change) or median_shift_px(change) < least_px:
+        if stillness(change).stands_still or stillness(change).median_shift_px < least_px:
             return False
         return self._codec.is_at_work or not self._noise.has_collapsed(change)
 
@@ -86,7 +78,7 @@ class Liveness:
         fixed = change.lit & (change.shift_px < LIVENESS.jitter_px)
         self._missed_px *= fixed
         if np.count_nonzero(fixed) >= LIVENESS.stuck_share * len(fixed):
-            moving = change.lit & ~still_blocks(change)
+            moving = change.lit & ~stillness(change).blocks
             if covers(change, moving, LIVENESS.moving_share):
                 dead = fixed & (change.noise < LIVENESS.dead_share * median(change.noise[moving]))
                 self._missed_px += dead * min(median(change.shift_px[moving]), LIVENESS.stuck_px)
@@ -95,7 +87,7 @@ class Liveness:
         """`change` is from the live picture that is most like this one, which came `age` before the last."""
         latest = self._stale.change_to(picture) if self._stale else self._live[0].change_to(picture) if age else change
         least_px = LIVENESS.still_px if self._codec.is_at_work else LIVENESS.revisit_px
-        is_revisit = latest is not change and median_shift_px(latest) > least_px
+        is_revisit = latest is not change and stillness(latest).median_shift_px > least_px
         if self._stale and latest.noise.sum() < change.noise.sum():
             change = replace(change, noise=latest.noise, shed=latest.shed)
         had_halted = self._codec.has_halted
@@ -112,8 +104,8 @@ class Liveness:
             is_live = False
         else:
             is_live = (
-                is_touched(latest)
-                and is_touched(change)
+                stillness(latest).is_touched
+                and stillness(change).is_touched
                 and self._noise.is_renewed(change, self._live, is_revisit, is_recoded)
             )
         # A capsule that turns back meets its last view but one first. Buffers that go round start with a leap.

@@ -1,5 +1,6 @@
 """From a frame to an estimate that is safe to steer by."""
 
+from collections.abc import Callable
 from dataclasses import astuple
 
 import numpy as np
@@ -75,10 +76,19 @@ class Localizer:
         """Rises whenever `current_map` has changed."""
         return self._world.revision
 
-    def localize(self, frame: Frame) -> Localization:
+    def localize(self, frame: Frame, publish: Callable[[Localization], object] | None = None) -> Localization:
+        """`publish` is given the result as soon as it is known, before the work that serves only later frames."""
         given = self._as_bgr(frame)
-        stamp_ns, world = frame.stamp_ns, self._world
-        period_s = self._advance(stamp_ns)
+        localization = self._localize(frame.stamp_ns, given)
+        if publish:
+            publish(localization)
+        if not self.single_frame:
+            for screen, image in zip(self._screens, given, strict=False):
+                screen.learn(image)
+        return localization
+
+    def _localize(self, stamp_ns: int, given: list[np.ndarray]) -> Localization:
+        world, period_s = self._world, self._advance(stamp_ns)
         images = self._screen(given, period_s)
         if isinstance(images, Reason):
             return self._told(stamp_ns, images)

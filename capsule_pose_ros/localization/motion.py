@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import astuple, dataclass, replace
 
-import cv2
 import numpy as np
 
 from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF, Fix, Tolerances
@@ -90,7 +89,7 @@ class Motion:
         if track.twist is None:
             return track.fix.world_T_camera
         step = track.twist * elapsed_s
-        return track.fix.world_T_camera @ Pose(cv2.Rodrigues(step[3:])[0], step[:3])
+        return track.fix.world_T_camera @ Pose.from_rotvec(step[:3], step[3:])
 
     def follow(self, stamp_ns: int, fix: Fix) -> bool:
         """Takes in a fix. False for a jump that has yet to prove itself; the old track stays open meanwhile."""
@@ -148,6 +147,6 @@ class Motion:
 
 
 def _step(start: Pose, end: Pose) -> np.ndarray:
-    """Translation and rotation vector along the axes of `start`. OpenCV does this ten times as fast as SciPy."""
-    turn_rad = cv2.Rodrigues(start.rotation.T @ end.rotation)[0][:, 0]
-    return np.concatenate([(end.position_m - start.position_m) @ start.rotation, turn_rad])
+    """Translation and rotation vector along the axes of `start`."""
+    start_T_end = Pose(start.rotation.T @ end.rotation, (end.position_m - start.position_m) @ start.rotation)
+    return np.concatenate([start_T_end.position_m, start_T_end.rotvec_rad])

@@ -5,15 +5,8 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from capsule_pose_ros.localization.stillness import (
-    LIVENESS,
-    covers,
-    is_touched,
-    median,
-    median_shift_px,
-    stands_still,
-    still_blocks,
-)
+from capsule_pose_ros.localization.stillness import LIVENESS, covers, median, stillness
+from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.picture import BLOCKS, Change, Picture, blocks_with
 
 
@@ -28,14 +21,10 @@ class NoiseRenewal:
         self._last_known = np.full(BLOCKS**2, np.inf)
 
     def follow(self, change: Change) -> None:
-        still, noise = still_blocks(change), np.fmin(change.noise, LIVENESS.noise_growth * self._expected + 1e-3)
-        self._expected, self._kept = (
-            np.where(still, np.where(np.isnan(old), new, old + LIVENESS.noise_rate * (new - old)), np.nan)
-            for old, new in ((self._expected, noise), (self._kept, change.kept))
-        )
+        still, noise = stillness(change).blocks, change.noise
+        _follow_noise(still, change.shift_px, noise, change.kept, self._expected, self._kept, self._last_known)
         # A picture that follows static, which had all the power of the two, starts afresh.
-        self._bound = None if change.shed.sum() > LIVENESS.static_ratio * change.noise.sum() else change.noise
-        self._last_known = np.where(change.shift_px < LIVENESS.still_px, change.noise, self._last_known)
+        self._bound = None if change.shed.sum() > LIVENESS.static_ratio * noise.sum() else noise
 
     def has_collapsed(self, change: Change) -> bool:
         """Whether a picture that seems to move has lost much of its noise, as a frozen one that jitters has."""
@@ -46,7 +35,11 @@ class NoiseRenewal:
 
     def is_renewed(self, change: Change, live: deque[Picture], is_revisit: bool, is_recoded: bool) -> bool:
         """A frame that may be an old one, coded anew, must have just the usual noise: a codec's varies more."""
-        still = still_blocks(change) if stands_still(change) else change.lit & (change.shift_px < LIVENESS.revisit_px)
+        still = (
+            stillness(change).blocks
+            if stillness(change).stands_still
+            else change.lit & (change.shift_px < LIVENESS.revisit_px)
+        )
         moved, share = np.isnan(self._expected), LIVENESS.recoded_share if is_recoded else LIVENESS.renewed_share
 
         def is_usual(passed: np.ndarray) -> bool:
@@ -103,7 +96,7 @@ class CodecRest:
 
     def look_at(self, change: Change) -> None:
         """Stale frames show the kind of codec too, unless they repeat whole."""
-        if is_touched(change):
+        if stillness(change).is_touched:
             share = np.count_nonzero(change.held) / change.held.size
             self._least_held, self._most_held = min(self._least_held, share), max(self._most_held, share)
 
@@ -112,16 +105,16 @@ class CodecRest:
 
     def follow(self, change: Change) -> None:
         self._skips.append(self._skip_share(change))
-        self._shifts_px.append(median_shift_px(change))
+        self._shifts_px.append(stillness(change).median_shift_px)
         self._held = change.held
         self.look_at(change)
-        if not stands_still(change):
+        if not stillness(change).stands_still:
             self._rest.clear()
             self.has_halted = False
 
     def explains(self, change: Change, latest: Change, period_s: float) -> bool:
         """False without a codec, and after a halt: a picture that stops within a frame may just as well have frozen."""
-        shifts_px = [*self._shifts_px, median_shift_px(change)]
+        shifts_px = [*self._shifts_px, stillness(change).median_shift_px]
         lag = max(round(LIVENESS.lag_s / max(period_s, LIVENESS.lag_s / LIVENESS.buffers)), 1)
         if shifts_px[-1] >= LIVENESS.still_px:
             self.has_halted = False
@@ -135,15 +128,15 @@ class CodecRest:
         )
         is_held = self.is_at_work or (
             not has_rested
-            and stands_still(change)
-            and is_touched(latest)
+            and stillness(change).stands_still
+            and stillness(latest).is_touched
             and self._skip_share(latest) > LIVENESS.codec_share
         )
         return is_held and not self.has_halted
 
     def shows_life(self, picture: Picture, latest: Change) -> bool:
         grain, noise = picture.grain(), median(latest.noise[latest.lit])
-        is_live = is_touched(latest)
+        is_live = stillness(latest).is_touched
         if self._rest:
             grains, noises = np.transpose(self._rest)
             low, middle, high = np.percentile(noises, (25, 50, 75))
@@ -164,3 +157,23 @@ def _noise_in_motion(live: deque[Picture]) -> np.ndarray | None:
     changes = (earlier.warped_onto(later).change_to(later) for later, earlier in islice(pairwise(live), 3))
     noises = [each.noise for each in changes if covers(each, each.shift_px < LIVENESS.still_px, LIVENESS.part_share)]
     return min(noises, key=median, default=None if len(live) > 3 else np.zeros(BLOCKS**2))
+
+
+@kernel
+def _follow_noise(
+    still: np.ndarray,
+    shifts_px: np.ndarray,
+    noise: np.ndarray,
+    kept: np.ndarray,
+    mean_noise: np.ndarray,
+    mean_kept: np.ndarray,
+    last_known: np.ndarray,
+) -> None:
+    """Updates the last three in place."""
+    for k in range(len(still)):
+        if shifts_px[k] < LIVENESS.still_px:
+            last_known[k] = noise[k]
+        capped = np.fmin(noise[k], LIVENESS.noise_growth * mean_noise[k] + 1e-3)
+        for means, new in ((mean_noise, capped), (mean_kept, kept[k])):
+            mean = new if np.isnan(means[k]) else means[k] + LIVENESS.noise_rate * (new - means[k])
+            means[k] = mean if still[k] else np.nan

@@ -1,20 +1,19 @@
 """Refuses frames that cannot show where the camera is now, before any time is spent on them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.localization.liveness import Liveness
+from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.fixed_pattern import FixedPattern
 from capsule_pose_ros.vision.picture import Picture
 
 
-@dataclass(frozen=True)
-class ScreenSettings:
-    # Exposure is judged on so few pixels a side, of which those outside these grey levels show nothing.
-    thumbnail_px: int = 64
+class ScreenSettings(NamedTuple):
+    # Pixels outside these grey levels show nothing.
     dark_level: int = 16
     saturated_level: int = 250
     # Less than this share of well-exposed pixels leaves nothing to match.
@@ -36,20 +35,40 @@ def is_blurred(image_bgr: np.ndarray) -> bool:
 
 class Screen:
     def __init__(self) -> None:
-        self.liveness, self._pattern = Liveness(), FixedPattern()
+        self.liveness, self._pattern, self._shows_detail = Liveness(), FixedPattern(), False
 
     def usable(self, image_bgr: np.ndarray, period_s: float) -> np.ndarray | Reason:
         """What is live of the image, or why none of it can be used. `period_s` is the time since the last frame."""
-        thumbnail = cv2.resize(image_bgr, (SCREEN.thumbnail_px, SCREEN.thumbnail_px), interpolation=cv2.INTER_NEAREST)
-        grey = cv2.cvtColor(thumbnail, cv2.COLOR_BGR2GRAY)
-        dark, saturated = np.count_nonzero(grey < SCREEN.dark_level), np.count_nonzero(grey > SCREEN.saturated_level)
-        if dark + saturated > (1 - SCREEN.min_exposed_share) * grey.size:
-            return Reason.DARK if dark > saturated else Reason.SATURATED
-        if cv2.meanStdDev(grey)[1].item() < SCREEN.min_spread:
-            return Reason.FEATURELESS
-        pattern, liveness = self._pattern, self.liveness
-        pattern.learn(image_bgr)
-        image_bgr = pattern.unstriped(image_bgr)
-        if liveness.is_stale(Picture.from_bgr(image_bgr, pattern.changing), period_s):
+        image_bgr = self._pattern.unstriped(image_bgr)
+        picture = Picture.from_bgr(image_bgr, self._pattern.changing)
+        blank = _why_blank(picture.grey)
+        self._shows_detail = blank is None
+        if blank:
+            return blank
+        if self.liveness.is_stale(picture, period_s):
             return Reason.FROZEN
-        return liveness.live_part(pattern.masked(image_bgr))
+        return self.liveness.live_part(self._pattern.masked(image_bgr))
+
+    def learn(self, image_bgr: np.ndarray) -> None:
+        """Is shown each image again, once nobody waits for its pose."""
+        if self._shows_detail:
+            self._pattern.learn(image_bgr)
+
+
+def _why_blank(grey: np.ndarray) -> Reason | None:
+    dark, saturated, spread = _exposure(grey)
+    if dark + saturated > 1 - SCREEN.min_exposed_share:
+        return Reason.DARK if dark > saturated else Reason.SATURATED
+    return Reason.FEATURELESS if spread < SCREEN.min_spread else None
+
+
+@kernel
+def _exposure(grey: np.ndarray) -> tuple[float, float, float]:
+    """The shares of the pixels that are dark and saturated, and the deviation of all. Every eighth row is enough."""
+    count = dark = saturated = total = squares = 0
+    for y in range(0, len(grey), 8):
+        for x in range(grey.shape[1]):
+            level = np.int64(grey[y, x])
+            dark, saturated = dark + (level < SCREEN.dark_level), saturated + (level > SCREEN.saturated_level)
+            count, total, squares = count + 1, total + level, squares + level * level
+    return dark / count, saturated / count, np.sqrt(squares * count - total * total) / count

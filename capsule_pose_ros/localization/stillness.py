@@ -1,16 +1,16 @@
 """Where a picture stands still against an earlier one, and the settings of all that is concluded from that."""
 
 from collections import deque
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.picture import Change
 
 
-@dataclass(frozen=True)
-class LivenessSettings:
+class LivenessSettings(NamedTuple):
     """Pixels are those of a `Picture`, of which one is about 0.4 degrees."""
 
     # A stalled driver goes round its buffers, of which it has up to this many.
@@ -78,32 +78,41 @@ class LivenessSettings:
 LIVENESS = LivenessSettings()
 
 
-# One frame asks the same of a change several times.
-@lru_cache(2)
-def stands_still(change: Change) -> bool:
-    return covers(change, still_blocks(change), LIVENESS.part_share)
+class Stillness(NamedTuple):
+    """Which `blocks` stand still, and whether enough do. A shift too large to measure counts as twice a halt."""
+
+    blocks: np.ndarray
+    stands_still: bool
+    is_touched: bool
+    median_shift_px: float
 
 
+# One frame asks about a change several times.
 @lru_cache(2)
-def still_blocks(change: Change) -> np.ndarray:
-    by_chance = change.motion < LIVENESS.chance_share * change.noise
-    return change.lit & (change.shift_px < np.where(by_chance, LIVENESS.still_px, LIVENESS.jitter_px))
+def stillness(change: Change) -> Stillness:
+    return Stillness(*_stillness(change.shift_px, change.noise, change.motion, change.lit, change.touched))
+
+
+@kernel
+def _stillness(
+    shifts_px: np.ndarray, noise: np.ndarray, motion: np.ndarray, lit: np.ndarray, touched: np.ndarray
+) -> tuple[np.ndarray, bool, bool, float]:
+    still, count, stills, touches, median_px = lit.copy(), lit.sum(), 0, 0, 0.0
+    for k, shift_px in enumerate(shifts_px):
+        by_chance = motion[k] < LIVENESS.chance_share * noise[k]
+        still[k] &= shift_px < (LIVENESS.still_px if by_chance else LIVENESS.jitter_px)
+        stills, touches, smaller = stills + still[k], touches + (touched[k] & lit[k]), 0
+        for other in range(len(lit)):
+            smaller += lit[other] & (shifts_px[other] < shift_px)
+        if lit[k] and smaller <= count // 2:
+            median_px = max(median_px, min(shift_px, 2 * LIVENESS.halt_px))
+    return still, stills > LIVENESS.part_share * count, touches > LIVENESS.touched_share * count, median_px
 
 
 def covers(change: Change, blocks: np.ndarray, share: float) -> bool:
     return bool(np.count_nonzero(blocks & change.lit) > share * np.count_nonzero(change.lit))
 
 
-def is_touched(change: Change) -> bool:
-    return covers(change, change.touched, LIVENESS.touched_share)
-
-
-@lru_cache(2)
-def median_shift_px(change: Change) -> float:
-    """A shift that is too large to measure counts as twice a halt."""
-    return min(median(change.shift_px[change.lit]), 2 * LIVENESS.halt_px)
-
-
 def median(values: np.ndarray | deque[float]) -> float:
     """A median, or 0 of nothing. NumPy's takes ten times as long on so few values."""
-    return float(np.sort(values)[len(values) // 2]) if len(values) else 0.0
+    return float(sorted(values)[len(values) // 2]) if len(values) else 0.0

@@ -11,7 +11,10 @@ from numba.core.event import Event, Listener, install_listener
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.localization.rest import NoiseRenewal
+from capsule_pose_ros.localization.screening import Screen
 from capsule_pose_ros.map.landmarks import Map
+from capsule_pose_ros.map.viewpoints import Viewpoints
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
 from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
 from capsule_pose_ros.tracking.lens import LensProbe
@@ -59,7 +62,9 @@ def _call_kernels(mapping: bool) -> None:
     """With made-up matches for those that a blank frame would not reach."""
     blank = np.zeros((VIEW.height, VIEW.width, 3), np.uint8)
     pyramid, picture = build_pyramid(blank), Picture.from_bgr(blank)
-    picture.change_to(picture)
+    Screen().usable(blank, 0.0)
+    NoiseRenewal().follow(picture.change_to(picture))
+    Viewpoints(np.zeros((0, 3, 4)), 1.0).covariance(Pose.identity())
     add_steps(picture.grey, np.zeros((2, BANDS, VIEW.width), np.float32))
     subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)

@@ -5,9 +5,9 @@ drift is taken for a random walk with the distance, which many views average out
 """
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.runtime.kernel import kernel
 
 # The drift of a map from one view, as far off as the views are spread: in shares of the depth, and in radians. These
 # were set on real video of a colon phantom.
@@ -21,13 +21,24 @@ class Viewpoints:
         """(n, 3, 4), or none for a model that has not kept them."""
         self._depth_m = depth_m
         places_m = self._places_m(world_T_cameras)
-        self._tree = cKDTree(places_m)
+        self._columns = places_m.T.astype(np.float32, order="C")
         total_spread_m = np.sqrt(places_m.var(axis=0).sum()) * len(places_m) if len(places_m) else 0.0
         self._per_m = np.diag(np.square(DRIFT * np.repeat([depth_m, 1.0], 3))) / (total_spread_m or np.inf)
 
     def covariance(self, world_T_camera: Pose) -> np.ndarray:
-        return self._per_m * (self._tree.n and self._tree.query(self._places_m(world_T_camera.matrix))[0])
+        return self._per_m * _nearest_m(self._columns, self._places_m(world_T_camera.matrix))
 
     def _places_m(self, world_T_cameras: np.ndarray) -> np.ndarray:
         positions_m = world_T_cameras[..., 3]
         return np.concatenate([positions_m, positions_m + self._depth_m * world_T_cameras[..., 2]], axis=-1)
+
+
+@kernel
+def _nearest_m(columns: np.ndarray, place_m: np.ndarray) -> float:
+    """The distance to the nearest of the places (6, n), or 0 if there is none. A tree is slower for so few."""
+    squares = np.zeros(columns.shape[1], np.float32)
+    for j, at in enumerate(place_m.astype(np.float32)):
+        for k in range(len(squares)):
+            squares[k] += (columns[j, k] - at) ** 2
+    # Floats that are not negative have the order of their bits, and only the minimum of integers vectorizes.
+    return np.sqrt(np.int32(squares.view(np.int32).min()).view(np.float32)) if len(squares) else 0.0

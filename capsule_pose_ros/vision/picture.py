@@ -44,6 +44,7 @@ class Picture(NamedTuple):
 
     grey: np.ndarray
     band: np.ndarray
+    sketch: np.ndarray  # every fourth row of the band, which is enough to pick the likest of a few pictures
 
     @staticmethod
     def from_bgr(image_bgr: np.ndarray, mask: np.ndarray | None = None) -> Picture:
@@ -55,11 +56,10 @@ class Picture(NamedTuple):
         band = _band(grey.astype(np.float32))
         if mask is not None:
             band *= cv2.resize(mask, band.shape[::-1], interpolation=cv2.INTER_NEAREST)
-        return Picture(grey, band)
+        return Picture(grey, band, band[::4].copy())
 
     def distance(self, other: Picture) -> float:
-        """Every fourth row is enough to pick the likest of a few pictures."""
-        return cv2.norm(self.band[::4], other.band[::4], cv2.NORM_L1)
+        return cv2.norm(self.sketch, other.sketch, cv2.NORM_L1)
 
     def change_to(self, later: Picture) -> Change:
         shift_px, noise, motion, shed, power = _compare(self.band, later.band)
@@ -73,7 +73,7 @@ class Picture(NamedTuple):
         places += dense.calc(other.grey, self.grey, None)  # type: ignore[call-overload]
         grey = self.grey.astype(np.float32)
         warped = cv2.remap(grey, places, None, cv2.INTER_CUBIC, None, cv2.BORDER_REFLECT)  # type: ignore[call-overload]
-        return Picture(self.grey, _band(warped))
+        return self._replace(band=_band(warped))
 
     def grain(self) -> float:
         """The power at the finest wavelength, clipped so that glints and edges count for little."""
