@@ -58,7 +58,7 @@ $(VENV)/.made-for-$(ROS):
 
 $(VENV)/.runtime: $(VENV)/.made-for-$(ROS) setup.py $(LOCK)
 	@echo "Installing the runtime into $(VENV); this takes a minute or two."
-	$(INSTALL) --no-compile --constraint $(LOCK) --editable '$(RUNTIME)'
+	$(INSTALL) --constraint $(LOCK) --editable '$(RUNTIME)'
 	$(VENV)/bin/capsule-pose setup-ros
 	@touch $@
 
