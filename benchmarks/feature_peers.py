@@ -126,7 +126,7 @@ class FeatureSolver:
         self._index = cv2.flann.Index(feature_map.descriptors, HASH_TABLES if kind.binary else KD_TREES)
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None) -> Fix | Reason:
-        pixels, descriptors = self._kind.extract(build_pyramid(self._rectifier(image_bgr)))
+        pixels, descriptors = self._kind.extract(build_pyramid(image_bgr, self._rectifier))
         if len(pixels) < self._kind.min_inliers:
             return Reason.FEATURELESS
         queries, rows = self._match(descriptors)

@@ -38,7 +38,7 @@ def flattened(runs: Sequence[Run], folder: Path, step: int = 1, features: bool =
     for run in runs:
         rectify, shift_ns = Rectifier(run.camera, view), max(start_ns - int(run.stamps_ns[0]), 0)
         for frame in map(run.frame, range(0, len(run), step)):
-            pyramid = build_pyramid(rectify(frame.image_bgr))
+            pyramid = build_pyramid(frame.image_bgr, rectify)
             image, mask = trackable(pyramid)
             frames.append(Frame(frame.stamp_ns + shift_ns, image))
             masks.append(255 * mask)

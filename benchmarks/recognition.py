@@ -45,7 +45,7 @@ def methods(model: MapModel, sift_map: FeatureMap, run: Run) -> dict[str, Method
     rectify, sift = Rectifier(camera, working_view(camera)), FeatureSolver(ROOT_SIFT, sift_map, camera)
 
     def features(frame: Frame) -> Pose | None:
-        pyramid = build_pyramid(rectify(frame.image_bgr))
+        pyramid = build_pyramid(frame.image_bgr, rectify)
         poses = (pose for attempt in ATTEMPTS for pose in localizer.solver.recognizer.recognize(pyramid, attempt))
         return next((pose.inverse() for pose in poses), None)
 

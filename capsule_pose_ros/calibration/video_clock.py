@@ -156,7 +156,7 @@ def _watch(frames: Iterable[Frame], camera: CameraModel) -> tuple[Trajectory, Im
     for frame in frames:
         if span is not None and frame.stamp_ns - last_ns < VIDEO_CLOCK.min_step_ns:
             continue
-        pyramid, last_ns = build_pyramid(rectify(frame.image_bgr)), frame.stamp_ns
+        pyramid, last_ns = build_pyramid(frame.image_bgr, rectify), frame.stamp_ns
         if span is not None:
             span.extend(pyramid)
             if len(span) >= VIDEO_CLOCK.min_corners:

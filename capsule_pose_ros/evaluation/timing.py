@@ -14,7 +14,6 @@ from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.localization.map_solver import MapSolver
 from capsule_pose_ros.tracking.alignment import FROM_NEARBY
 from capsule_pose_ros.tracking.search import Search
-from capsule_pose_ros.vision.pyramid import build_pyramid
 
 FRAMES = 300
 # Between live frames the caches cool and the clock slows, which a tight loop hides.
@@ -33,11 +32,9 @@ def timing_table(model: Model, camera: CameraModel, frames: list[Frame]) -> Iter
     yield _row("lost (mirrored frames)", localizer.localize, mirrored)
     fixes = [localizer.localize(frame).fix for frame in frames]
     if isinstance(solver := localizer.solver, MapSolver) and any(fixes):
-        views = [solver.rectify(frame.image_bgr) for frame in frames]
-        pyramids = [build_pyramid(view) for view in views]
+        pyramids = [solver.prepare(frame.image_bgr) for frame in frames]
         starts = [(t, fix.world_T_camera.inverse()) for t, fix in zip(pyramids, fixes, strict=True) if fix]
-        yield _row("stage: rectify", solver.rectify, (frame.image_bgr for frame in frames))
-        yield _row("stage: build pyramid", build_pyramid, views)
+        yield _row("stage: build pyramid", solver.prepare, (frame.image_bgr for frame in frames))
         yield _row("stage: recognize", solver.recognizer.recognize, pyramids)
         yield _row("stage: align", lambda start: Search(solver.aligner, start[0]).align(start[1], FROM_NEARBY), starts)
     yield f"{sum(fix is not None for fix in fixes) / len(frames):.0%} of the tracked frames had a pose."

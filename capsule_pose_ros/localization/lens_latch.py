@@ -254,10 +254,8 @@ class LensLatch:
             self._tried = fit.error
         self._trials, self._untried_s = self._trials + 1, 0.0
         start = stepped(alignment.camera_T_world, -fit.leak @ self._tried)
-        pyramid = build_pyramid(
-            Rectifier(corrected_lens(self._camera, _composed(self.correction, self._tried)), self._view)(image_bgr)
-        )
-        found = Search(self._aligner, pyramid).align_from_afar(start)
+        rectify = Rectifier(corrected_lens(self._camera, _composed(self.correction, self._tried)), self._view)
+        found = Search(self._aligner, build_pyramid(image_bgr, rectify)).align_from_afar(start)
         if found is None:
             return
         rest = self.probe.fit(found.camera_T_world, found.points_m, found.matches)

@@ -85,7 +85,7 @@ class MapSolver:
         self.tolerate(tolerances)
         self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
-        self.recognizer.recognize(build_pyramid(self.rectify(np.zeros((camera.height, camera.width, 3), np.uint8))))
+        self.recognizer.recognize(build_pyramid(np.zeros((camera.height, camera.width, 3), np.uint8), self.rectify))
 
     def reset(self) -> None:
         self._lost_frames = 0
@@ -116,7 +116,7 @@ class MapSolver:
 
     def prepare(self, image_bgr: np.ndarray) -> np.ndarray:
         """The image's pyramid."""
-        return build_pyramid(self.rectify(image_bgr))
+        return build_pyramid(image_bgr, self.rectify)
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float = 0.0) -> Fix | Reason:
         if guess is None:

@@ -74,7 +74,7 @@ class StereoMatcher:
         self._rectify = Rectifier(right.camera, view)
 
     def right_pyramid(self, right_bgr: np.ndarray) -> np.ndarray:
-        return build_pyramid(self._rectify(right_bgr))
+        return build_pyramid(right_bgr, self._rectify)
 
     def measure(self, left_pyramid: np.ndarray, right_pyramid: np.ndarray) -> StereoPoints:
         """The corners of the wall that both frames show. There are none if either shows too little."""

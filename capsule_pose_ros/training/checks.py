@@ -139,7 +139,7 @@ def _image_motion(run: Run) -> ImageMotion:
     )
 
     def pyramid(number: int) -> np.ndarray:
-        return build_pyramid(rectify(run.frame(number).image_bgr))
+        return build_pyramid(run.frame(number).image_bgr, rectify)
 
     def sample(number: int) -> tuple[np.ndarray, np.ndarray] | None:
         first = last = int(starts[number])

@@ -87,7 +87,7 @@ def pyramid_reader(frames: PosedFrames, view: CameraModel) -> Callable[[int], np
 
     def pyramid(row: int) -> np.ndarray:
         pattern, rectify = steps[frames.run(row).camera]
-        return build_pyramid(rectify(pattern.removed(frames.frame(row).image_bgr)))
+        return build_pyramid(pattern.removed(frames.frame(row).image_bgr), rectify)
 
     return pyramid
 
@@ -108,4 +108,4 @@ def load_right_pyramids(frames: PosedFrames, right: RightCamera, view: CameraMod
     ]
     rows, rectify = np.flatnonzero(np.array(shared)[frames.run_numbers]).tolist(), Rectifier(right.camera, view)
     images = ((row, frames.frame(row).right_bgr) for row in rows[:: len(rows) // KEYFRAMES.max_right_images + 1])
-    return {row: build_pyramid(rectify(image)) for row, image in images if image is not None}
+    return {row: build_pyramid(image, rectify) for row, image in images if image is not None}

@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.vision.view import Rectifier
 
 LEVELS = 3
 MASKED = -128
 # The offset keeps the logarithm from blowing up the noise of dark pixels.
-LOG_BRIGHTNESS = np.log(np.arange(256, dtype=np.float32) + 16)
-MASK_MARGIN = np.ones((3, 3), np.uint8)
+# Level 0 stands for a pixel that shows no wall. Its NaN spreads to whatever is resampled from it, as a margin.
+LOG_BRIGHTNESS = np.log(np.r_[np.nan, 1:256] + 16).astype(np.float32)
 
 
 class PyramidSettings(NamedTuple):
@@ -47,20 +48,24 @@ def pyramid_level(pyramid: np.ndarray, level: int) -> np.ndarray:
     return pyramid[..., top : top + rows, : pyramid.shape[-1] >> level]
 
 
-def build_pyramid(view_bgr: np.ndarray) -> np.ndarray:
+def build_pyramid(image_bgr: np.ndarray, rectify: Rectifier | None = None) -> np.ndarray:
     """Band-passed log brightness as int8, with `LEVELS` halvings stacked from the top; see `pyramid_level`.
 
-    Glints, clipped pixels and black borders are `MASKED`, and leave no halo in their neighbours.
+    It is of the view, which the image is already unless `rectify` is given. Glints, clipped pixels and black borders
+    are `MASKED`, and leave no halo in their neighbours.
     """
-    height, width = view_bgr.shape[:2]
-    usable = cv2.erode(_usable_pixels(view_bgr), MASK_MARGIN)
-    weights: list[np.ndarray] = [usable.astype(np.float32)]
-    sums: list[np.ndarray] = [cv2.LUT(cv2.cvtColor(view_bgr, cv2.COLOR_BGR2GRAY), LOG_BRIGHTNESS) * weights[0]]
+    colours = np.ascontiguousarray(rectify.shrunk(image_bgr) if rectify else image_bgr).view()
+    # One compiled kernel then serves every caller's image.
+    colours.flags.writeable = False
+    logs = cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS)
+    logs = rectify.remapped(logs, np.nan) if rectify else logs
+    denoised = cv2.GaussianBlur(logs, (3, 3), PYRAMID.denoising_px)
+    sums, weights = [logs], [_weigh(logs, denoised)]
     for _ in range(LEVELS + 1):
         sums.append(cv2.pyrDown(sums[-1]))
         weights.append(cv2.pyrDown(weights[-1]))
+    sums[0], (height, width) = denoised, logs.shape
     pyramid = np.full((2 * height - (2 * height >> LEVELS), width), MASKED, np.int8)
-    sums[0], weights[0] = (cv2.GaussianBlur(pyramid[0], (3, 3), PYRAMID.denoising_px) for pyramid in (sums, weights))
     for level in range(LEVELS):
         total, weight = (cv2.GaussianBlur(pyramid[level + 2], (3, 3), 0) for pyramid in (sums, weights))
         light = cv2.pyrUp(cv2.pyrUp(total / (weight + 1e-12)))
@@ -70,8 +75,9 @@ def build_pyramid(view_bgr: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _usable_pixels(view_bgr: np.ndarray) -> np.ndarray:
-    colours = view_bgr.reshape(-1)
+def _grey_of_wall(image_bgr: np.ndarray) -> np.ndarray:
+    """0 where the image shows something else."""
+    colours = image_bgr.reshape(-1)
     count = len(colours) // 3
     histogram = np.zeros(257, np.int32)
     for i in range(0, count, 29):
@@ -84,12 +90,27 @@ def _usable_pixels(view_bgr: np.ndarray) -> np.ndarray:
         median = paleness if seen <= 0.5 * total else median
         seen += histogram[paleness]
     limit = np.int32(median + max(256 * PYRAMID.glint_paleness, PYRAMID.glint_spreads * (median - low)))
-    usable = np.empty(count, np.uint8)
+    grey = np.empty(count, np.uint8)
     for i in range(count):
         blue, green, red = colours[3 * i], colours[3 * i + 1], colours[3 * i + 2]
         least, most = np.int32(min(blue, green, red)), np.int32(max(blue, green, red))
-        usable[i] = (most > PYRAMID.black_level) & (least < PYRAMID.clipped_level) & (256 * least <= limit * most + 512)
-    return usable.reshape(view_bgr.shape[:2])
+        is_wall = (most > PYRAMID.black_level) & (least < PYRAMID.clipped_level)
+        is_wall &= np.int32(256 * least) <= np.int32(limit * most + 512)
+        grey[i] = np.uint8(np.uint16(29 * blue + 150 * green + 77 * red + 128) >> 8) * is_wall
+    return grey.reshape(image_bgr.shape[:2])
+
+
+@kernel
+def _weigh(logs: np.ndarray, denoised: np.ndarray) -> np.ndarray:
+    """0 where `denoised` is NaN, and 1 elsewhere. Both images are multiplied by that in place."""
+    weights = np.empty_like(logs)
+    for y in range(logs.shape[0]):
+        for x in range(logs.shape[1]):
+            log, smooth = logs[y, x], denoised[y, x]
+            shows, nothing = smooth > np.float32(0), np.float32(0)
+            logs[y, x], denoised[y, x] = log if shows else nothing, smooth if shows else nothing
+            weights[y, x] = shows
+    return weights
 
 
 @kernel

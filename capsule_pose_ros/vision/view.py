@@ -75,19 +75,20 @@ class Rectifier:
 
     def use(self, lens: CameraModel) -> None:
         """Goes on with a corrected calibration of the same camera."""
-        self._map = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
-        self._map[~self.valid] = -8.0
+        pixels = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
+        pixels[~self.valid] = -8.0
+        self._columns, self._rows = pixels.transpose(2, 0, 1).copy()
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
+        return self.remapped(self.shrunk(image))
+
+    def shrunk(self, image: np.ndarray) -> np.ndarray:
         for size in self._sizes:
             image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        if image.ndim == 2:
-            return self._remapped(image)
-        # OpenCV resamples four channels twice as fast as three.
-        return cv2.cvtColor(self._remapped(cv2.cvtColor(image, cv2.COLOR_BGR2BGRA)), cv2.COLOR_BGRA2BGR)
+        return image
 
-    def _remapped(self, image: np.ndarray) -> np.ndarray:
-        return cv2.remap(image, self._map, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    def remapped(self, shrunk: np.ndarray, outside: float = 0.0) -> np.ndarray:
+        return cv2.remap(shrunk, self._columns, self._rows, cv2.INTER_LINEAR, borderValue=(outside,) * 3)
 
 
 def sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def capsule():
 
 def film(capsule, poses):
     rectify, rows = Rectifier(capsule.camera, working_view(capsule.camera)), np.arange(len(poses))
-    pyramids = [build_pyramid(rectify(capsule.renderer.render(pose, i))) for i, pose in enumerate(poses)]
+    pyramids = [build_pyramid(capsule.renderer.render(pose, i), rectify) for i, pose in enumerate(poses)]
     return Keyframes(0 * rows, rows, rows * 10**8, 0 * rows, Poses.of(poses)), np.array(pyramids)
 
 

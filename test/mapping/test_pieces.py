@@ -22,7 +22,7 @@ def capsule():
 
 def film(capsule, poses):
     rectify = Rectifier(capsule.camera, working_view(capsule.camera))
-    return [build_pyramid(rectify(capsule.renderer.render(pose, i))) for i, pose in enumerate(poses)]
+    return [build_pyramid(capsule.renderer.render(pose, i), rectify) for i, pose in enumerate(poses)]
 
 
 def pieces_of(capsule, *clips):

@@ -18,7 +18,7 @@ def capsule():
 def measure(capsule, left_T_right, left_bgr, right_bgr):
     view = working_view(capsule.camera)
     matcher = StereoMatcher(view, RightCamera(capsule.camera, left_T_right))
-    return matcher.measure(build_pyramid(Rectifier(capsule.camera, view)(left_bgr)), matcher.right_pyramid(right_bgr))
+    return matcher.measure(build_pyramid(left_bgr, Rectifier(capsule.camera, view)), matcher.right_pyramid(right_bgr))
 
 
 @pytest.mark.parametrize("position_m", [(0.004, 0, 0), (0.0005, -0.003, 0.0003)])
