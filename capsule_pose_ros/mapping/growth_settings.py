@@ -125,6 +125,13 @@ class SpreadingSettings:
     rival_share: float = 0.3
     # No piece is started once the largest has this many times the frames that are left.
     final_lead: float = 10.0
+    # Wall is known if this share of a frame's patches were cut so many keyframes ago, and have been found so often.
+    known_share: float = 0.7
+    known_age: int = 40
+    known_hits: int = 6
+    # There, a keyframe is due only after so much travel, as a share of the depth, or such a turn.
+    known_step_share: float = 0.2
+    known_step_rad: float = math.radians(25.0)
     # Bounds the memory. Later frames are only tracked.
     max_keyframes: int = 4000
 

@@ -15,6 +15,7 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.mapping.growing_map import GrowingMap, Shot
 from capsule_pose_ros.mapping.growth_settings import SPREADING
 from capsule_pose_ros.mapping.incremental import IncrementalMapper
+from capsule_pose_ros.mapping.rigid_alignment import Located
 from capsule_pose_ros.mapping.two_view import TwoViewStart
 from capsule_pose_ros.runtime.progress import parallel_map, progress
 
@@ -120,13 +121,22 @@ class Piece:
                 continue
             step = step if missed else found.camera_T_world @ pose.inverse()
             pose = found.camera_T_world
-            is_due = (missed or mapper.wants_keyframe(found)) and not self._is_full
+            is_due = (missed or (mapper.wants_keyframe(found) and not self._is_known(found))) and not self._is_full
             if is_due and mapper.add_keyframe(Shot(int(video.stamps_ns[row]), pyramid), pose):
                 self.keyframe_rows.append(row)
                 pose = mapper.map.poses.pose(-1).inverse()
             self._link(row, pose)
             guess, missed = pose, 0
             yield row
+
+    def _is_known(self, found: Located) -> bool:
+        """Whether the frame shows wall that an earlier visit has mapped well, and the last keyframe is still near."""
+        grown = self.mapper.map
+        records, step = grown.records[found.rows], found.camera_T_world @ grown.poses.pose(-1)
+        is_old = (records["host"] < len(grown) - SPREADING.known_age) & (records["hits"] >= SPREADING.known_hits)
+        shift, turn_rad = np.linalg.norm([step.position_m / found.depth_m, step.rotvec_rad], axis=1)
+        is_near = shift < SPREADING.known_step_share and turn_rad < SPREADING.known_step_rad
+        return bool(is_near and found.is_sure and is_old.mean() >= SPREADING.known_share)
 
     def _link(self, row: int, camera_T_world: Pose) -> None:
         self._free[row] = False
