@@ -25,7 +25,6 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run, read_run
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.tracking.recognition import ATTEMPTS
@@ -106,7 +105,7 @@ def main() -> None:
     model, runs = read_model(folder), list(map(read_run, arguments.train))
     mapped = Checkpoint(arguments.out / "model.checkpoint", runs).read_map()
     reconstruction = mapped.reconstruction
-    pyramids, keyframes = load_pyramids(mapped.frames_for(Role.TRAINING), reconstruction.view), None
+    pyramids, keyframes = load_pyramids(mapped.refined_frames, reconstruction.view), None
     if arguments.keyframes:
         keyframes = np.linspace(0, len(pyramids) - 1, arguments.keyframes).astype(int).tolist()
         places = Places.empty().with_keyframes(reconstruction, pyramids, keyframes)

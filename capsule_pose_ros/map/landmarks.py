@@ -54,6 +54,13 @@ class Map:
         typed = {name: values.astype(getattr(self.patches, name).dtype) for name, values in columns.items()}
         return Map(self.patches._replace(**typed), self.ids, self.next_id)
 
+    def replaced(self, rows: np.ndarray, new: Patches) -> Map:
+        """The same landmarks, with those patches in those rows."""
+        patches = Patches(*map(np.copy, self.patches))
+        for column, values in zip(patches, new, strict=True):
+            column[rows] = values
+        return Map(patches, self.ids, self.next_id)
+
     def extended(self, new: Patches) -> Map:
         end = self.next_id + len(new.points_m)
         return Map(self.patches.joined(new), np.append(self.ids, np.arange(self.next_id, end)), end)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 
@@ -47,6 +48,11 @@ class Poses:
 
     def __len__(self) -> int:
         return len(self.positions_m)
+
+    def strides(self, depth_m: float) -> np.ndarray:
+        """(n - 1,): from each pose to the next, the turn or the shift as a share of that depth, whichever is more."""
+        steps = (self.select(slice(-1)).inverse() @ self.select(slice(1, None))).steps
+        return (lengths(steps) / (depth_m, 1.0)).max(axis=1)
 
     def at(self, stamps_ns: np.ndarray) -> Trajectory:
         return Trajectory(stamps_ns, self.positions_m, self.quats_xyzw)

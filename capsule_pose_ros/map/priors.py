@@ -10,11 +10,6 @@ from scipy.special import chdtri
 
 from capsule_pose_ros.map.poses import Poses
 
-# Which of a prior's six axes it constrains.
-FULL_POSE = (True,) * 6
-POSITION_ONLY = (True, True, True, False, False, False)
-WITHOUT_ROLL = (True, True, True, True, True, False)
-
 
 @dataclass(frozen=True, eq=False)
 class PosePriors:
@@ -36,7 +31,7 @@ class PosePriors:
         keyframes: np.ndarray,
         poses: Poses,
         sigmas: ArrayLike,
-        constrained: ArrayLike = FULL_POSE,
+        constrained: ArrayLike = (True,) * 6,
         origins: np.ndarray | None = None,
     ) -> PosePriors:
         """`sigmas` are the deviations on one axis, in metres and radians."""

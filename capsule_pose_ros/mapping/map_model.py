@@ -25,7 +25,7 @@ class ModelSettings:
     organ_size_m: float = 0.5
     organ_tolerances: tuple[float, float] = (0.005, math.radians(5.0))
     large_scene_tolerances: tuple[float, float] = (0.1, math.radians(15.0))
-    # The scale of the covariance where no true poses can set it. Models with true poses get about this.
+    # The scale of the covariance where no validation has set it. Validated models get from half of this to this.
     usual_variance_scale: float = 1.4
 
 

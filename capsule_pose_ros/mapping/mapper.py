@@ -92,6 +92,22 @@ def refine(
     return replace(whole if keep_outliers else result, priors=priors)
 
 
+def without_keyframes(reconstruction: Reconstruction, pyramids: np.ndarray, dropped: np.ndarray) -> Reconstruction:
+    """As if the keyframes in that mask had shown nothing. The landmarks that they did show are placed and averaged
+    anew, or go if too few others observe them. All poses stay.
+    """
+    seen, count = reconstruction.observations, len(reconstruction.map)
+    is_dropped = dropped[seen.keyframes]
+    shown = np.bincount(seen.landmarks[is_dropped], minlength=count) > 0
+    hits = np.bincount(seen.landmarks[~is_dropped], minlength=count)
+    kept = ~shown | reconstruction.inherited | (hits >= ROUNDS.min_observations)
+    rest, shown = replace(reconstruction, observations=seen.select(~is_dropped)).with_landmarks(kept), shown[kept]
+    part = rest.with_landmarks(shown)
+    part = replace(part, map=adjust(replace(part, priors=()), (0.0,), len(dropped) - 1).reconstruction.map)
+    as_found = replace(part, observations=part.observations.shifted(readout_shifts_px(part)))
+    return replace(rest, map=rest.map.replaced(shown, average_appearance(as_found, pyramids).patches))
+
+
 def _held_on_moving_wall(reconstruction: Reconstruction, priors: PosePriors) -> PosePriors:
     """Keyframes would follow the wall, and the priors seem ever worse. Held in place, they show where it rests."""
     if priors.constrained.all() and priors.origins is None and wall_explains(reconstruction, priors):

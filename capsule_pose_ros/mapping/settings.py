@@ -116,9 +116,11 @@ class ShapeSettings:
     observations: int = 600_000
     slacks_px: tuple[float, ...] = (0.25, 0.25, 0.0)
     smoothing_keyframes: int = 15
-    # Both halves share the errors of blur and of the moving light. Against true poses, the whole error was up to ten
-    # times what the halves showed, and mostly two to six.
+    # Both halves share the errors of blur and of the moving light. Against true poses, the whole error of one pass was
+    # three to nine times what the halves showed. Those errors differ from visit to visit, and so average out.
     bias_factor: float = 6.0
+    # A landmark is visited anew after so much motion without it, in radians and shares of the depth.
+    visit_gap: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,16 @@ def shape_sigmas(reconstruction: Reconstruction) -> np.ndarray:
         )
         variances.append(departure_variances(one, other, depth_m))
     # The difference has four times the variance of the whole map.
-    return SHAPE.bias_factor * np.sqrt(np.mean(variances, axis=0) / 4)
+    return np.sqrt((1 + SHAPE.bias_factor**2 / _visits(reconstruction)) * np.mean(variances, axis=0) / 4)
+
+
+def _visits(reconstruction: Reconstruction) -> float:
+    """How often the camera came to the wall that it observes. The mean is harmonic, so that the least known counts."""
+    seen, travel = reconstruction.observations, reconstruction.keyframes.poses.strides(reconstruction.depth_m)
+    order = np.argsort(seen.landmarks, kind="stable")
+    landmarks, along = seen.landmarks[order], np.append(0, np.cumsum(travel))[seen.keyframes[order]]
+    begins = np.append(True, (np.diff(landmarks) != 0) | (np.diff(along) > SHAPE.visit_gap))
+    return float(1 / np.mean(1 / np.bincount(landmarks, begins)[landmarks]))
 
 
 def departure_variances(one: Poses, other: Poses, depth_m: float) -> np.ndarray:

@@ -33,7 +33,6 @@ class _Frames:
     run_numbers: Annotated[np.ndarray, Array("int64", ("frames",), 0)]
     frame_numbers: Annotated[np.ndarray, Array("int64", ("frames",), 0)]
     stretches: Annotated[np.ndarray, Array("int64", ("frames",), 0)]
-    roles: Annotated[np.ndarray, Array("int64", ("frames",), 0, 2)]
     limit: Annotated[np.ndarray, Array("int64", ())]
     seconds: Annotated[np.ndarray, Array("float64", (), 0)]
 
@@ -72,7 +71,7 @@ class Checkpoint:
         paths, recovery = self._read_recovery() if self._poses_path.exists() else ([], None)
         frames = posed_frames(self._runs, stored.delays_ns.tolist(), *columns, paths)
         reconstruction = read_reconstruction(self._reconstruction_path)
-        return Mapped(reconstruction, frames, stored.roles, int(stored.limit), float(stored.seconds), None, recovery)
+        return Mapped(reconstruction, frames, int(stored.limit), float(stored.seconds), None, recovery)
 
     def _read_recovery(self) -> tuple[list[Trajectory], Recovery]:
         with refusing(self._poses_path, REMEDY):
@@ -84,7 +83,7 @@ class Checkpoint:
     def write_map(self, mapped: Mapped) -> None:
         frames = mapped.frames
         digests = self._runs_digest(), self._images_digest(frames.run_numbers, frames.frame_numbers)
-        columns = np.array(frames.delays_ns), frames.run_numbers, frames.frame_numbers, frames.stretches, mapped.roles
+        columns = np.array(frames.delays_ns), frames.run_numbers, frames.frame_numbers, frames.stretches
         stored = _Frames(*digests, *columns, np.array(mapped.limit), np.array(mapped.seconds))
         with together(self._paths, overwrite=True) as (frames_draft, reconstruction_draft, poses_draft):
             write_arrays(frames_draft, vars(stored))

@@ -14,7 +14,6 @@ from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.world_frame import METRIC_WORLD_FRAME_ID, is_untied
 from capsule_pose_ros.learning.frames import PosedFrames
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Inheritance, Reconstruction, RigCamera
@@ -28,7 +27,7 @@ from capsule_pose_ros.runtime.progress import say
 from capsule_pose_ros.training.labels import label_field, label_sigmas, with_field
 from capsule_pose_ros.training.mapped import Mapped, Recovery
 from capsule_pose_ros.training.placing import Placed, bridged, place
-from capsule_pose_ros.training.recovery import checked_sigmas, finished, held_back, recover
+from capsule_pose_ros.training.recovery import checked_sigmas, finished, recover, with_paths
 from capsule_pose_ros.training.rounds import Rounds
 from capsule_pose_ros.training.selection import as_keyframes, carried, spaced_rows, with_poses
 from capsule_pose_ros.training.settings import EXTENSION, RECOVERY
@@ -51,8 +50,8 @@ def recover_from(base: MapModel, runs: Sequence[Run], limit: int) -> Mapped:
     started = start_from(base, placed.within(frames.select(chosen)), view, rounds.pyramids)
     frames, chosen, reconstruction, pyramids = finished(frames, chosen, started, rounds)
     sigmas = checked_sigmas(reconstruction, rounds.lens_shares, label_sigmas(base))
-    mapped = held_back(frames, chosen, reconstruction, pyramids, Recovery(base.card.world_frame_id, sigmas))
-    return replace(mapped, frames=with_field(mapped.frames, label_field(base)))
+    frames = with_field(with_paths(frames, chosen), label_field(base))
+    return Mapped(reconstruction, frames, pyramids=pyramids, recovery=Recovery(base.card.world_frame_id, sigmas))
 
 
 def has_moved(base: MapModel, placed: Placed, view: CameraModel, is_posed: bool = False) -> bool:
@@ -86,7 +85,7 @@ def start_from(base: MapModel, placed: Placed, view: CameraModel, pyramids: np.n
 
 def with_followers(base: MapModel, placed: Placed, mapped: Mapped) -> Mapped:
     """Adds the model's landmarks to a fresh map of its wall, which has moved."""
-    fresh, placed = mapped.reconstruction, placed.within(mapped.frames_for(Role.TRAINING))
+    fresh, placed = mapped.reconstruction, placed.within(mapped.frames)
     seen, poses = _as_seen(base, placed, fresh.view), fresh.keyframes.poses.select(placed.rows)
     seen = fit_to_poses(placed.poses, poses, fresh.depth_m)[0].reconstruction(seen)
     assert mapped.pyramids is not None

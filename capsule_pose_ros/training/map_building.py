@@ -11,7 +11,6 @@ from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.world_frame import is_untied
 from capsule_pose_ros.learning.frames import MIN_FRAMES, PosedFrames
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.label_fit import robust_sigmas
@@ -26,7 +25,7 @@ from capsule_pose_ros.training.placing import place
 from capsule_pose_ros.training.recovery import recover
 from capsule_pose_ros.training.rounds import Rounds
 from capsule_pose_ros.training.selection import as_keyframes, choose_frames, revisited_share
-from capsule_pose_ros.training.settings import EXTENSION, HOLD_OUT, KEYFRAMES, RECOVERY
+from capsule_pose_ros.training.settings import EXTENSION, KEYFRAMES, RECOVERY
 from capsule_pose_ros.vision.view import working_view
 
 
@@ -35,7 +34,7 @@ def frame_limit(minutes: float | None) -> int:
 
 
 def build_map(runs: Sequence[Run], limit: int, base: MapModel | None = None) -> Mapped:
-    """Checks the runs, chooses up to `limit` frames, and maps those that are not held back.
+    """Checks the runs, chooses up to `limit` frames, and maps them.
 
     The map takes in the landmarks of `base`, which keep their ids.
     """
@@ -71,30 +70,29 @@ def _from_poses(runs: Sequence[Run], limit: int, base: MapModel | None) -> Mappe
     frames = choose_frames(posed, limit)
     if len(frames) < MIN_FRAMES / 2:
         raise InputError(f"{runs[0].folder}: too little parallax: the camera hardly moves. Record it moving about.")
-    roles = HOLD_OUT.roles(frames.run_numbers)
-    mapped, view = roles == Role.TRAINING, working_view(runs[0].camera)
-    say(f"Mapping {mapped.sum()} of {len(posed)} frames, and holding back {np.sum(~mapped)}.")
-    placed = place(base, frames.cut(mapped), is_posed=True) if base else None
+    view = working_view(runs[0].camera)
+    say(f"Mapping {len(frames)} of {len(posed)} frames.")
+    placed = place(base, frames, is_posed=True) if base else None
     is_moved = base and placed and has_moved(base, placed, view, is_posed=True)
     if base and placed and not is_moved:
-        rounds = Rounds(frames.cut(mapped), view, EXTENSION.search_radii)
-        given = first_priors(Poses.from_trajectory(frames.truth.select(mapped)), base.settings.depth_m)
+        rounds = Rounds(frames, view, EXTENSION.search_radii)
+        given = first_priors(Poses.from_trajectory(frames.truth), base.settings.depth_m)
         reconstruction = replace(start_from(base, placed, view, rounds.pyramids), priors=(given,))
     else:
-        rounds = Rounds(frames.cut(mapped), view, ROUNDS.search_radii)
-        reconstruction = start(view, as_keyframes(frames.cut(mapped)), rounds.pyramids)
+        rounds = Rounds(frames, view, ROUNDS.search_radii)
+        reconstruction = start(view, as_keyframes(frames), rounds.pyramids)
         _check_scene(frames, reconstruction.depth_m)
     while rounds.remain:
         pinned = reconstruction.pinned
-        frames = retimed(frames, np.flatnonzero(mapped)[pinned], reconstruction.keyframes.poses.select(pinned))
-        given = replace(reconstruction.priors[0], poses=Poses.from_trajectory(frames.truth.select(mapped)))
+        frames = retimed(frames, np.flatnonzero(pinned), reconstruction.keyframes.poses.select(pinned))
+        given = replace(reconstruction.priors[0], poses=Poses.from_trajectory(frames.truth))
         reconstruction = rounds.next(replace(reconstruction, priors=(given,)))
         _report_round(rounds.title, reconstruction)
         if _jitter(reconstruction) > RECOVERY.max_jitter:
             say("The given poses are too noisy to place the keyframes, so they will only anchor the map.")
             return None
     report_delays(frames)
-    result = Mapped(reconstruction, frames, roles, pyramids=rounds.pyramids)
+    result = Mapped(reconstruction, frames, pyramids=rounds.pyramids)
     return with_followers(base, placed, result) if base and placed and is_moved else result
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.learning.frames import PosedFrames
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.map.reconstruction import Reconstruction
 
 
@@ -20,7 +19,7 @@ class Recovery:
 
 @dataclass(frozen=True, eq=False)
 class Mapped:
-    """The chosen `frames`, at most `limit`, and the `Role` of each. Those for training are the keyframes.
+    """The chosen `frames`, at most `limit`, are the reconstruction's keyframes.
 
     `pyramids` are the keyframes' images, as long as they are still in memory. With a `recovery`, the frames' poses
     come from the images.
@@ -28,7 +27,6 @@ class Mapped:
 
     reconstruction: Reconstruction
     frames: PosedFrames
-    roles: np.ndarray
     limit: int = 0
     seconds: float = 0.0
     pyramids: np.ndarray | None = None
@@ -40,7 +38,7 @@ class Mapped:
         pairs = zip((run.camera for run in self.frames.runs), self.reconstruction.lenses, strict=False)
         return {given: lens for given, lens in pairs if (given, given.readout_s) != (lens, lens.readout_s)}
 
-    def frames_for(self, role: Role) -> PosedFrames:
+    @property
+    def refined_frames(self) -> PosedFrames:
         """Their runs have the refined cameras."""
-        cameras = [self.refined_cameras.get(run.camera, run.camera) for run in self.frames.runs]
-        return self.frames.cut(self.roles == role).with_cameras(cameras)
+        return self.frames.with_cameras([self.refined_cameras.get(run.camera, run.camera) for run in self.frames.runs])

@@ -7,11 +7,10 @@ import numpy as np
 
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.learning.frames import MIN_FRAMES, PosedFrames
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.lens_fit import fit_camera
-from capsule_pose_ros.mapping.mapper import MappingError, refine
+from capsule_pose_ros.mapping.mapper import MappingError
 from capsule_pose_ros.mapping.pieces import Piece
 from capsule_pose_ros.mapping.readout import step_rates
 from capsule_pose_ros.mapping.rigid_alignment import RigidAligner
@@ -22,7 +21,7 @@ from capsule_pose_ros.training.anchors import anchored, read_anchors
 from capsule_pose_ros.training.mapped import Mapped, Recovery
 from capsule_pose_ros.training.rounds import Rounds
 from capsule_pose_ros.training.selection import as_keyframes, carried, pyramid_reader, spaced_rows, with_poses
-from capsule_pose_ros.training.settings import HOLD_OUT, RECOVERY, REFINEMENT
+from capsule_pose_ros.training.settings import RECOVERY, REFINEMENT
 from capsule_pose_ros.training.video import every_frame, pieces_of, reconstruction_of, report_pieces
 from capsule_pose_ros.vision.shutter import RowTimes
 from capsule_pose_ros.vision.view import working_view
@@ -46,9 +45,8 @@ def recover(runs: Sequence[Run], limit: int, tie: Tie | None = None) -> Mapped:
         tie(reconstruction, frames) if tie else anchored(reconstruction, frames, chosen, anchors)
     )
     recovery = Recovery(world_frame_id, checked_sigmas(moved, rounds.lens_shares, frame_sigmas))
-    return held_back(
-        with_poses(frames, carried(frames, chosen, moved.keyframes.poses)), chosen, moved, pyramids, recovery
-    )
+    frames = with_poses(frames, carried(frames, chosen, moved.keyframes.poses))
+    return Mapped(moved, with_paths(frames, chosen), pyramids=pyramids, recovery=recovery)
 
 
 def finished(
@@ -77,11 +75,17 @@ def finished(
 
 
 def checked_sigmas(reconstruction: Reconstruction, lens_shares: np.ndarray, frame_sigmas: np.ndarray) -> np.ndarray:
-    """Those of a `Recovery`. Refuses a map that is in too much doubt."""
-    units = np.array([reconstruction.depth_m, 1.0])
-    sigmas = np.linalg.norm([shape_sigmas(reconstruction), lens_shares * units, frame_sigmas], axis=0)
-    shares = sigmas / units
-    doubt = f"{shares[0]:.1%} of the distance to the wall and {np.degrees(shares[1]):.2f} deg"
+    """Those of a `Recovery`. Refuses a map that is in too much doubt.
+
+    With no `frame_sigmas`, nothing has tied the map to a lab yet. Whatever does goes by its path, so a path that is
+    bent turns all its poses, and a short one turns them more.
+    """
+    depth_m, radius_m = reconstruction.depth_m, np.sqrt(reconstruction.keyframes.poses.positions_m.var(axis=0).sum())
+    sigmas = np.linalg.norm([shape_sigmas(reconstruction), lens_shares * (depth_m, 1.0), frame_sigmas], axis=0)
+    if not frame_sigmas.any():
+        sigmas[1] = np.hypot(sigmas[1], sigmas[0] / max(radius_m, RECOVERY.min_path_radius * depth_m))
+    shares = sigmas / (max(depth_m, radius_m), 1.0)
+    doubt = f"{sigmas[0] / depth_m:.1%} of the distance to the wall and {np.degrees(sigmas[1]):.2f} deg"
     if not shares.max() <= RECOVERY.max_map_sigma:
         raise MappingError(
             f"the map may be bent, or may have drifted in scale: it is uncertain by {doubt}. Record more passes that "
@@ -91,22 +95,10 @@ def checked_sigmas(reconstruction: Reconstruction, lens_shares: np.ndarray, fram
     return sigmas
 
 
-def held_back(
-    frames: PosedFrames, chosen: np.ndarray, reconstruction: Reconstruction, pyramids: np.ndarray, recovery: Recovery
-) -> Mapped:
-    """Takes some stretches out of a finished map, whose keyframes are the rows `chosen`."""
+def with_paths(frames: PosedFrames, chosen: np.ndarray) -> PosedFrames:
+    """The rows `chosen`. The poses of all the frames stand in for each run's truth."""
     trajectories = [frames.truth.select(frames.run_numbers == number) for number in range(len(frames.runs))]
-    frames = replace(frames, run_truths=trajectories, delays_ns=[0] * len(frames.runs)).select(chosen)
-    roles = HOLD_OUT.roles(frames.run_numbers)
-    mapped = roles == Role.TRAINING
-    say(f"Holding back {np.sum(~mapped)} of the {len(frames)} keyframes.")
-    keyframes, pyramids = as_keyframes(frames.cut(mapped)), pyramids[mapped]
-    held = replace(
-        reconstruction, priors=(), keyframes=keyframes, observations=reconstruction.observations.of_keyframes(mapped)
-    )
-    # A last round takes what the held-back frames showed out of the patches, and leaves the poses alone.
-    final = refine(held, pyramids, RECOVERY.search_radii[-1], fixed=len(keyframes) - 1)
-    return Mapped(final, frames, roles, pyramids=pyramids, recovery=recovery)
+    return replace(frames, run_truths=trajectories, delays_ns=[0] * len(frames.runs)).select(chosen)
 
 
 def _largest_piece(every: PosedFrames) -> tuple[PosedFrames, Piece]:

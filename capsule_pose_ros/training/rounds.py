@@ -40,7 +40,7 @@ class Rounds:
 
     @property
     def title(self) -> str:
-        return f"Round {self.count} of {len(self._radii)}"
+        return f"Round {self.count}"
 
     @property
     def lens_shares(self) -> np.ndarray:

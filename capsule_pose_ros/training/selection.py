@@ -7,7 +7,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from capsule_pose_ros.core.camera import CameraModel, RightCamera
-from capsule_pose_ros.core.metrics import lengths
 from capsule_pose_ros.core.sampling import farthest_rows
 from capsule_pose_ros.learning.frames import PosedFrames
 from capsule_pose_ros.map.poses import Poses
@@ -70,9 +69,7 @@ def carried(frames: PosedFrames, rows: np.ndarray, now: Poses, scale: float | No
 
 def spaced_rows(frames: PosedFrames, depth_m: float, most: int, step: float = RECOVERY.step) -> np.ndarray:
     """Frames that lie `step` apart along the path, in radians and shares of the depth, or as near as limits allow."""
-    poses = Poses.from_trajectory(frames.truth)
-    moves = lengths((poses.select(slice(-1)).inverse() @ poses.select(slice(1, None))).steps)
-    steps = (moves / (depth_m, 1.0)).max(axis=1).clip(max=RECOVERY.max_step)
+    steps = Poses.from_trajectory(frames.truth).strides(depth_m).clip(max=RECOVERY.max_step)
     step = max(min(step, steps.sum() / RECOVERY.min_keyframes), steps.sum() / max(most, 1))
     return np.unique(np.append(0, np.cumsum(steps)) // step, return_index=True)[1]
 

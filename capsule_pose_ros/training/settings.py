@@ -86,8 +86,11 @@ class RecoverySettings:
     min_priors: int = 3
     # In radians and shares of the depth: priors that leave the frame in more doubt are refused.
     max_frame_sigma: float = 0.03
-    # So is a map that is in more doubt, all in all. Three times this is about 5 deg, and 5 mm in a stomach.
+    # So is a map that is in more doubt, all in all, in radians and shares of the depth or of the path's radius. Three
+    # times this is about 5 deg, and 5 mm in a stomach.
     max_map_sigma: float = 0.03
+    # As a share of the depth. A smaller path is of no use for tying a map to a lab, and counts as this large.
+    min_path_radius: float = 0.25
     # A delay is fitted to this many priors, whose outliers count no more than this.
     min_timed_priors: int = 20
     max_timed_priors: int = 4000
@@ -143,5 +146,5 @@ class ExtensionSettings:
 
 RECOVERY, REFINEMENT, EXTENSION = RecoverySettings(), RefinementSettings(), ExtensionSettings()
 CHECKS, KEYFRAMES = CheckSettings(), KeyframeSettings()
-# The map lacks what only held-back frames saw, so they are few, and never a whole run.
+# Validation takes what these frames showed out of the map. They are few, so that the rest is like the whole.
 HOLD_OUT = HoldOut(share=0.1, max_stretch_frames=KEYFRAMES.clip_frames)

@@ -1,6 +1,7 @@
 """The last stage of `train`: puts the model together, sets its covariance and tolerances, and measures it.
 
-Calibration frames set them. Test frames then judge the very model that is saved. Neither kind is in the map.
+Some stretches of keyframes are taken out of a trial model. Calibration frames set its covariance and tolerances, and
+test frames then judge it. The model that is saved has those settings, and what all the keyframes showed.
 """
 
 import time
@@ -18,13 +19,15 @@ from capsule_pose_ros.formats.model_parts import MIN_VARIANCE_SCALE, MapModel, M
 from capsule_pose_ros.learning.frames import PosedFrames
 from capsule_pose_ros.learning.holdout import Role, covered_share, covering_scale
 from capsule_pose_ros.localization.localizer import Localizer
-from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.mapping.map_model import MODEL, map_model, scene_tolerances
+from capsule_pose_ros.map.reconstruction import Reconstruction
+from capsule_pose_ros.mapping.map_model import map_model, scene_tolerances
+from capsule_pose_ros.mapping.mapper import without_keyframes
 from capsule_pose_ros.runtime.progress import progress, say
 from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.training.labels import labels
 from capsule_pose_ros.training.mapped import Mapped, Recovery
 from capsule_pose_ros.training.selection import load_pyramids
+from capsule_pose_ros.training.settings import HOLD_OUT
 from capsule_pose_ros.wall.colours import landmark_colours
 
 
@@ -46,10 +49,18 @@ VALIDATION = ValidationSettings()
 
 def validated_model(mapped: Mapped, minutes: float | None, base: MapModel | None = None) -> MapModel:
     """`base` is the model that the map took in."""
-    start_s, calibration, test = time.monotonic(), mapped.frames_for(Role.CALIBRATION), mapped.frames_for(Role.TEST)
+    start_s, frames, whole = time.monotonic(), mapped.refined_frames, mapped.reconstruction
+    pyramids = load_pyramids(frames, whole.view) if mapped.pyramids is None else mapped.pyramids
+    roles = HOLD_OUT.roles(frames.run_numbers)
+    calibration, test = (frames.cut(roles == role) for role in (Role.CALIBRATION, Role.TEST))
     say(f"Setting the covariance by {len(calibration)} held-back frames, and testing on {len(test)} others.")
-    model = _calibrated(_assembled(mapped, base), calibration, mapped.recovery)
-    tracked, single = (_figures(model, test, single_frame) for single_frame in (False, True))
+    rest = without_keyframes(whole, pyramids, is_held := roles != Role.TRAINING)
+    indexed, places = _most_different(whole, VALIDATION.indexed_keyframes), Places.of(base) if base else Places.empty()
+    places = _indexed(places, whole, pyramids, indexed[~is_held[indexed]])
+    trial = _assembled(replace(mapped, reconstruction=rest), places, base)
+    model = _assembled(mapped, _indexed(places, whole, pyramids, indexed[is_held[indexed]]), base)
+    trial = _calibrated(replace(trial, settings=model.settings), calibration, mapped.recovery)
+    tracked, single = (_figures(trial, test, single_frame) for single_frame in (False, True))
     validation = {
         "localizes": tracked["share_within_tolerances"] >= VALIDATION.min_localized_share,
         "calibration_frames": len(calibration),
@@ -67,9 +78,9 @@ def validated_model(mapped: Mapped, minutes: float | None, base: MapModel | None
         "minutes_allowed": minutes,
         "minutes_taken": (mapped.seconds + time.monotonic() - start_s) / 60,
     }
-    return replace(
-        model, card=replace(model.card, training=training, validation=validation), trajectories=_paths(mapped)
-    )
+    card = replace(trial.card, training=training, validation=validation)
+    arrays = replace(model.arrays, colours_rgb=_colours(mapped, base))
+    return replace(model, card=card, settings=trial.settings, arrays=arrays, trajectories=_paths(mapped))
 
 
 def _paths(mapped: Mapped) -> dict[str, Trajectory]:
@@ -78,32 +89,36 @@ def _paths(mapped: Mapped) -> dict[str, Trajectory]:
     return {f"{number}_{run.folder.resolve().name}": path for number, (run, path) in enumerate(pairs, 1)}
 
 
-def _assembled(mapped: Mapped, base: MapModel | None) -> MapModel:
-    """Its `variance_scale` is the least that validation may give it."""
+def _indexed(places: Places, reconstruction: Reconstruction, pyramids: np.ndarray, keyframes: np.ndarray) -> Places:
+    return places.with_keyframes(reconstruction, pyramids, progress(keyframes, "Indexing places", len(keyframes)))
+
+
+def _assembled(mapped: Mapped, places: Places, base: MapModel | None) -> MapModel:
+    """Without colours. Its `variance_scale` is the least that validation may give it."""
     reconstruction, camera = mapped.reconstruction, mapped.frames.runs[0].camera
     field, sigmas, frame_id = labels(mapped, base)
-    landmarks, poses, depth_m = reconstruction.map, reconstruction.keyframes.poses, reconstruction.depth_m
-    frames, pinned = mapped.frames_for(Role.TRAINING), np.flatnonzero(reconstruction.pinned)
-    pyramids = load_pyramids(frames, reconstruction.view) if mapped.pyramids is None else mapped.pyramids
-    indexed = _most_different(poses, pinned, depth_m, VALIDATION.indexed_keyframes)
-    places = Places.of(base) if base else Places.empty()
-    places = places.with_keyframes(reconstruction, pyramids, progress(indexed, "Indexing places", len(indexed)))
-    model = map_model(landmarks, places, camera, frame_id, depth_m, base=base, viewpoints=poses.select(pinned))
+    poses, depth_m = reconstruction.keyframes.poses.select(reconstruction.pinned), reconstruction.depth_m
+    model = map_model(reconstruction.map, places, camera, frame_id, depth_m, base=base, viewpoints=poses)
     card = replace(model.card, refined_cameras=model.card.refined_cameras | mapped.refined_cameras)
-    coloured = _most_different(poses, pinned, depth_m, VALIDATION.coloured_keyframes)
+    settings = MapSettings(depth_m, base.settings.variance_scale if base else MIN_VARIANCE_SCALE, *sigmas.tolist())
+    return replace(model, card=card, settings=settings, arrays=replace(model.arrays, **field._asdict()))
+
+
+def _colours(mapped: Mapped, base: MapModel | None) -> np.ndarray:
+    frames, landmarks, poses = mapped.refined_frames, mapped.reconstruction.map, mapped.reconstruction.keyframes.poses
+    coloured = _most_different(mapped.reconstruction, VALIDATION.coloured_keyframes)
     shots = ((frames.frame(row).image_bgr, frames.run(row).camera, poses.pose(row)) for row in coloured)
     colours_rgb = landmark_colours(landmarks.patches, shots)
     if base and len(base.arrays.colours_rgb):
         _, rows, old_rows = np.intersect1d(landmarks.ids, base.arrays.ids, return_indices=True)
         colours_rgb[rows] = base.arrays.colours_rgb[old_rows]
-    arrays = replace(model.arrays, **field._asdict(), colours_rgb=colours_rgb)
-    settings = MapSettings(depth_m, base.settings.variance_scale if base else MIN_VARIANCE_SCALE, *sigmas.tolist())
-    return replace(model, card=card, settings=settings, arrays=arrays)
+    return colours_rgb
 
 
-def _most_different(poses: Poses, rows: np.ndarray, depth_m: float, count: int) -> np.ndarray:
-    """Up to so many of those rows. Roll makes no difference."""
-    views = np.hstack([poses.positions_m[rows] / depth_m, poses.rotations[rows, :, 2] / 2])
+def _most_different(reconstruction: Reconstruction, count: int) -> np.ndarray:
+    """Up to so many of the keyframes that the images pin down. Roll makes no difference."""
+    poses, rows = reconstruction.keyframes.poses, np.flatnonzero(reconstruction.pinned)
+    views = np.hstack([poses.positions_m[rows] / reconstruction.depth_m, poses.rotations[rows, :, 2] / 2])
     return rows if len(rows) <= count else np.sort(rows[farthest_rows(views, count)])
 
 
@@ -114,9 +129,8 @@ def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None)
     if len(errors) < VALIDATION.min_poses:
         return replace(model, settings=replace(given, variance_scale=max(given.variance_scale, 1.0)))
     if recovery:
-        # Recovered poses share the map's errors, which come on top, and some of the frame's: the scale has a floor.
-        least = max(given.variance_scale, MODEL.usual_variance_scale)
-        scale = covering_scale(errors, covariances, VALIDATION.covered_share, least)
+        # Recovered poses share the map's errors, which therefore come on top.
+        scale = covering_scale(errors, covariances, VALIDATION.covered_share, given.variance_scale)
         variances = np.square(recovery.sigmas) / scale
         covariances += np.diag(variances.repeat(3))
     else:

@@ -5,9 +5,10 @@ from scipy.spatial.transform import Rotation
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.map.priors import WITHOUT_ROLL, PosePriors
+from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.vision.patches import Patches
 
+WITHOUT_ROLL = np.arange(6) < 5
 ROWS = np.arange(50)
 
 

@@ -4,9 +4,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.map.priors import FULL_POSE, POSITION_ONLY, WITHOUT_ROLL, PosePriors
+from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.mapping.anchoring import Similarity, as_independent, fit_to_priors, frame_sigmas
 
+FULL_POSE, WITHOUT_ROLL, POSITION_ONLY = (tuple(np.arange(6) < axes) for axes in (6, 5, 3))
 ROWS, SIGMAS = np.arange(600), np.array([0.002, 0.03])
 WAVES = np.sin(ROWS[:, None] * [0.021, 0.013, 0.017, 0.05, 0.083, 0.11] + np.arange(6))
 TRUTH = Poses.of(Pose.from_rotvec(0.04 * wave[:3], wave[3:]) for wave in WAVES)

@@ -11,7 +11,7 @@ from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.map.label_field import LabelCorrection
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.map.priors import FULL_POSE, POSITION_ONLY, WITHOUT_ROLL, PosePriors
+from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Keyframes, Observations, Reconstruction, RigCamera
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.label_fit import fit_label_field, robust_sigmas
@@ -21,6 +21,7 @@ from capsule_pose_ros.vision.patches import Patches
 FIRST = RigCamera(CameraModel(240, 240, 130.0, 130.0, 120.0, 120.0))
 SECOND = RigCamera(CameraModel(240, 240, 150.0, 150.0, 110.0, 125.0), Pose.from_rotvec([0.004, 0, 0], [0.1, 0.6, 1.5]))
 COUNT, NOISE_PX, SIGMAS = 60, 0.2, np.array([1e-4, 2e-3])
+FULL_POSE, WITHOUT_ROLL, POSITION_ONLY = (tuple(np.arange(6) < axes) for axes in (6, 5, 3))
 ROWS, SLACKS_PX = np.arange(COUNT), (8.0, 4.0, 2.0, 1.0, 0.5, 0.0, 0.0, 0.0)
 FOUND = (6e-5, 1.5e-3)
 

@@ -6,11 +6,11 @@ import pytest
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.map.poses import Poses
-from capsule_pose_ros.map.priors import WITHOUT_ROLL, PosePriors
+from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Inheritance, Keyframes, RigCamera
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
 from capsule_pose_ros.mapping.anchoring import Similarity
-from capsule_pose_ros.mapping.mapper import MappingError, refine, start
+from capsule_pose_ros.mapping.mapper import MappingError, refine, start, without_keyframes
 from capsule_pose_ros.mapping.reseating import followed, has_new_shape, joined
 from capsule_pose_ros.mapping.settings import ROUNDS
 from capsule_pose_ros.mapping.stereo_scale import in_metres
@@ -57,7 +57,7 @@ def test_a_saved_reconstruction_goes_on_with_new_keyframes_and_keeps_its_ids(
     noisy = disturbed(more.poses, np.random.default_rng(1).normal(0, SIGMAS.repeat(3), (30, 6)))
     motion = noisy.select(slice(-1)).inverse() @ noisy.select(slice(1, None))
     priors = (
-        PosePriors.isotropic(np.arange(30), noisy, SIGMAS, WITHOUT_ROLL),
+        PosePriors.isotropic(np.arange(30), noisy, SIGMAS, np.arange(6) < 5),
         PosePriors.isotropic(np.arange(1, 30), motion, 10 * SIGMAS, origins=np.arange(29)),
     )
     extended, pyramids = before.extended(replace(more, poses=noisy), priors), np.concatenate([pyramids, more_pyramids])
@@ -71,6 +71,18 @@ def test_a_saved_reconstruction_goes_on_with_new_keyframes_and_keeps_its_ids(
     assert (~old).sum() > 100
     moved_m = after.map.points_m[old] - before.map.points_m[before.map.rows_of(after.map.ids[old])]
     assert np.quantile(np.linalg.norm(moved_m, axis=1), 0.95) < 0.001
+
+
+def test_keyframes_that_are_taken_out_leave_no_trace_in_the_patches(built):
+    whole, pyramids, _ = built
+    dropped, seen = np.arange(100) >= 60, whole.observations
+    rest = without_keyframes(whole, pyramids, dropped)
+    assert np.array_equal(rest.pinned, ~dropped)
+    assert np.isin(rest.map.ids, whole.map.ids[seen.landmarks[seen.keyframes < 60]]).all()
+    assert 0.3 * len(whole.map) < len(rest.map) < 0.9 * len(whole.map)
+    spoiled = replace(whole, observations=seen.shifted(np.outer(dropped[seen.keyframes], [3.0, 0.0])))
+    again = without_keyframes(spoiled, pyramids * ~dropped[:, None, None], dropped)
+    np.testing.assert_equal(again.map.patches, rest.map.patches)
 
 
 def test_a_damaged_reconstruction_is_refused(built, tmp_path):

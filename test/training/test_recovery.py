@@ -2,28 +2,33 @@
 
 import json
 import shutil
+import zlib
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
 from capsule_pose_ros.cli.main import main
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.estimate import error_bounds
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.metrics import pose_errors
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.similarity import apply_similarity, fit_similarity
 from capsule_pose_ros.formats.model import read_card, read_model, write_model
-from capsule_pose_ros.formats.run import read_run
+from capsule_pose_ros.formats.run import read_run, write_run
 from capsule_pose_ros.formats.tum import format_tum, read_tum
-from capsule_pose_ros.learning.holdout import Role
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.mapping.map_model import map_model
+from capsule_pose_ros.mapping.settings import ROUNDS
 from capsule_pose_ros.tracking.places import Places
-from capsule_pose_ros.training.checkpoint import Checkpoint
+from capsule_pose_ros.training import map_building, rounds
 from capsule_pose_ros.training.map_building import build_map
+from capsule_pose_ros.training.validation import validated_model
 from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.view import working_view
 
@@ -47,9 +52,6 @@ def test_video_alone_gives_an_unscaled_model(recorded, tmp_path, capsys):
     path, truth = read_tum(out / "trajectories" / "1_run.txt"), recorded.truth().select(slice(100))
     assert np.array_equal(path.stamps_ns, truth.stamps_ns)
     assert pose_errors(apply_similarity(path, *fit_similarity(path, truth)), truth)[0].max() < 0.0005
-    mapped = Checkpoint(out.with_suffix(".checkpoint"), [run]).read_map()
-    held_back = mapped.frames.frame_numbers[mapped.roles != Role.TRAINING]
-    assert not np.isin(held_back, mapped.reconstruction.keyframes.frame_numbers).any()
 
 
 def test_an_unscaled_model_is_scored_after_a_fit_that_scales_its_claims_too(recorded, tmp_path, capsys):
@@ -114,6 +116,53 @@ def test_a_model_that_lacks_some_wall_gains_it_from_video(recorded, tmp_path, ca
     prediction = predict(Localizer(new, run.camera), map(run.frame, range(80, 90)))
     assert prediction.posed.sum() >= 9
     assert pose_errors(prediction.poses, truth.select(slice(80, 90)).select(prediction.posed))[0].max() < 0.001
+
+
+def test_a_version_1_model_takes_in_a_posed_run(recorded, tmp_path, request):
+    model, old = (
+        read_model("phantom"),
+        shutil.copytree(request.config.rootpath / "test/data/v1/model", tmp_path / "old"),
+    )
+    patches = Map.from_arrays(model.arrays).patches
+    rows = PatchIndex(patches, working_view(recorded.camera)).nearby(recorded.truth().pose(25).inverse(), 40)
+    np.savez(old / "map.npz", **{**np.load(old / "map.npz"), **patches.select(rows)._asdict()})
+    (old / "network.onnx").write_bytes(model.regions_onnx)
+    card = json.loads((old / "model.json").read_text())
+    card["crc32"] = {name: zlib.crc32((old / name).read_bytes()) for name in card["crc32"]}
+    (old / "model.json").write_text(json.dumps(card))
+    run = copied(recorded, tmp_path / "run", slice(55))
+    shutil.copy(recorded.folder / "groundtruth.txt", run.folder)
+    base = read_model(old)
+    new = validated_model(build_map([read_run(run.folder)], 1000, base), None, base)
+    assert np.isin(base.arrays.ids, new.arrays.ids).mean() > 0.9
+    assert new.regions_onnx == model.regions_onnx
+    assert new.card.validation["tracked"]["median_position_m"] < 0.0003
+
+
+def test_a_wall_that_shows_in_two_places_is_refused(tmp_path):
+    # The camera slides along a flat wall, 30 mm away, whose pattern comes again after 120 mm.
+    camera, random = CameraModel(160, 160, 110.0, 110.0, 79.5, 79.5), np.random.default_rng(0)
+    noise = sum(size * cv2.GaussianBlur(random.normal(size=(400, 600)), (0, 0), size) for size in (2, 5, 10))
+    wall = np.tile((np.exp(0.15 * noise / noise.std())[:, :, None] * (70, 80, 160)).astype(np.uint8), (1, 2, 1))
+    world_H_wall = np.array([[2e-4, 0, -0.03], [0, 2e-4, -0.04], [0, 0, 0.03], [0, 0, 1]])
+    along_m = np.cumsum(np.linspace(0.0005, 0.003, 70).clip(max=0.0025))
+    poses = (Pose.from_rotvec([x_m, 0, 0], [0.2, 0, 0]) for x_m in along_m)
+    images = (
+        cv2.warpPerspective(wall, camera.matrix @ pose.inverse().matrix @ world_H_wall, (160, 160)) for pose in poses
+    )
+    write_run(tmp_path / "run", camera, (Frame(i * 10**8, image) for i, image in enumerate(images)), None, "phantom")
+    with pytest.raises(InputError, match="the same wall shows in two places"):
+        build_map([read_run(tmp_path / "run")], 1000)
+
+
+def test_a_lens_that_has_not_settled_by_the_last_round_is_refused(recorded, tmp_path, monkeypatch):
+    run = copied(recorded, tmp_path / "run", slice(0, 160, 3))
+    shutil.copy(recorded.folder / "groundtruth.txt", run.folder)
+    lens = replace(run.camera, fx=1.04 * run.camera.fx, fy=0.98 * run.camera.fy)
+    monkeypatch.setattr(map_building, "ROUNDS", replace(ROUNDS, search_radii=(4, 2)))
+    monkeypatch.setattr(rounds, "REFINEMENT", replace(rounds.REFINEMENT, max_rounds=2))
+    with pytest.raises(InputError, match="its estimate does not settle"):
+        build_map([replace(read_run(run.folder), camera=lens)], 1000)
 
 
 def test_with_no_calibration_a_video_that_does_not_determine_the_lens_is_refused(recorded, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from capsule_pose_ros.cli.main import main
 from capsule_pose_ros.core.frame import Frame
-from capsule_pose_ros.core.metrics import error_vectors, lengths, pose_errors
+from capsule_pose_ros.core.metrics import error_vectors, lengths
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.prediction import predict
@@ -21,6 +21,7 @@ from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.training import train as training
 from capsule_pose_ros.training import validation
 from capsule_pose_ros.training.checkpoint import Checkpoint
+from capsule_pose_ros.training.settings import HOLD_OUT
 
 
 def train(run, out, *options):
@@ -72,19 +73,20 @@ def test_a_fresh_model_localizes_an_unseen_path(staged):
     assert covered_share(errors, prediction.covariances) >= 0.9
 
 
-def test_the_figures_are_the_saved_model_s_on_frames_that_had_no_other_part(staged, late):
+def test_the_saved_map_has_all_keyframes_and_the_test_frames_set_nothing(staged, late):
     model, mapped = read_model(staged), Checkpoint(staged.with_suffix(".checkpoint"), [late]).read_map()
-    test, errors_m = mapped.frames_for(Role.TEST), []
-    others = [*mapped.reconstruction.keyframes.frame_numbers, *mapped.frames_for(Role.CALIBRATION).frame_numbers]
-    assert not np.isin(test.frame_numbers, others).any()
-    assert len(set(others)) == len(others)
     assert np.array_equal(model.arrays.points_m, mapped.reconstruction.map.points_m)
-    for rows in np.split(np.arange(len(test)), np.flatnonzero(np.diff(test.stretches)) + 1):
-        prediction = predict(Localizer(model, late.camera), map(test.frame, rows))
-        errors_m += list(pose_errors(prediction.poses, test.truth.select(rows[prediction.posed]))[0])
-    figures = model.card.validation["tracked"]
-    assert figures["share_published"] == len(errors_m) / len(test)
-    assert figures["median_position_m"] == pytest.approx(sorted(errors_m)[len(test) // 2])
+    assert len(model.arrays.viewpoints) == len(mapped.frames)
+    assert model.card.validation["tracked"]["median_position_m"] < 0.0003
+
+    # The test frames' poses are now 2 mm off. That must show in the figures, and not in the settings.
+    is_test, truth = HOLD_OUT.roles(mapped.frames.run_numbers) == Role.TEST, mapped.frames.truth
+    frames = replace(
+        mapped.frames, truth=replace(truth, positions_m=truth.positions_m + np.outer(is_test, [0.002, 0, 0]))
+    )
+    misled = validation.validated_model(replace(mapped, frames=frames), None)
+    assert misled.settings == model.settings
+    assert misled.card.validation["tracked"]["median_position_m"] == pytest.approx(0.002, abs=0.0003)
 
 
 def test_an_interrupted_training_keeps_its_map_and_resumes(late, tmp_path, monkeypatch, capsys):
