@@ -1,14 +1,16 @@
-"""The manual's Python examples run, those of 0.1.0 too, and its links lead somewhere."""
+"""The manual's Python examples run, those of 0.1.0 too, its commands exist, and its links lead somewhere."""
 
 import pkgutil
 import re
+import shlex
 from pathlib import Path
 
 import cv2
 import pytest
 
-from capsule_pose_ros.cli.main import main
+from capsule_pose_ros.cli.main import main, parse
 from capsule_pose_ros.formats.camera_yaml import format_camera
+from capsule_pose_ros.ros.parameters import ARGUMENTS
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 ROOT = Path(__file__).parents[1]
@@ -61,6 +63,22 @@ def test_an_example_runs(code, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", NAMES_IN_THE_TEXT_OF_0_1_0)
 def test_a_name_that_0_1_0_showed_is_still_there(name):
     assert pkgutil.resolve_name(f"capsule_pose_ros.{name}")
+
+
+def test_every_command_has_the_options_and_arguments_that_are_shown():
+    text = "".join(page.read_text() for page in PAGES)
+    lines = re.findall(r"^capsule-pose (.*)", text, re.M)
+    assert len(lines) > 20
+    for line in lines:
+        parse([word for word in shlex.split(line, comments=True) if not word.startswith("$")])
+    assert set(re.findall(r"(\w+):=", " ".join(lines))) <= ARGUMENTS.keys()
+
+
+def test_a_page_that_the_code_names_exists():
+    files = [ROOT / "Makefile", ROOT / "package.xml", *ROOT.glob("config/*"), *ROOT.glob("benchmarks/*.py")]
+    text = "".join(path.read_text() for path in [*files, *ROOT.glob("capsule_pose_ros/**/*.py")])
+    names = set(re.findall(r"\bdocs/\w+\.md", text))
+    assert names and names <= {str(page.relative_to(ROOT)) for page in PAGES}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

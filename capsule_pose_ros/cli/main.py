@@ -35,11 +35,16 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int | None:
+    limit_thread_pools()
+    arguments = parse(words)
+    return arguments.command(arguments)
+
+
+def parse(words: list[str]) -> argparse.Namespace:
     class Parser(argparse.ArgumentParser):
         def error(self, message: str) -> NoReturn:
             super().error(hide_secrets(message, words))
 
-    limit_thread_pools()
     parser = Parser(prog=PROGRAM, description="Localizes a capsule robot from its camera.")
     parser.add_argument("--version", action="version", version=package_version())
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -48,5 +53,4 @@ def _run(words: list[str]) -> int | None:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(command=module.run)
-    arguments = parser.parse_args(words)
-    return arguments.command(arguments)
+    return parser.parse_args(words)
