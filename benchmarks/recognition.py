@@ -45,8 +45,8 @@ def methods(model: MapModel, sift_map: FeatureMap, run: Run) -> dict[str, Method
 
     def features(frame: Frame) -> Pose | None:
         pyramid = build_pyramid(frame.image_bgr, rectify)
-        poses = (pose for attempt in ATTEMPTS for pose in localizer.solver.recognizer.recognize(pyramid, attempt))
-        return next((pose.inverse() for pose in poses), None)
+        starts = (start for attempt in ATTEMPTS for start in localizer.solver.recognizer.recognize(pyramid, attempt))
+        return next((start.camera_T_world.inverse() for start in starts), None)
 
     def pose_of(fix: object) -> Pose | None:
         return fix.world_T_camera if isinstance(fix, Fix) else None

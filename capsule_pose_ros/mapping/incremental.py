@@ -85,7 +85,8 @@ class IncrementalMapper:
 
     def relocalize(self, pyramid: np.ndarray, guesses: list[Pose], attempt: int = 0) -> Located | None:
         """Anywhere in the map. The guesses of camera_T_world are tried first. Later attempts look harder."""
-        for guess in guesses + (self._old_recognizer.recognize(pyramid, attempt) if self._old_recognizer else []):
+        starts = self._old_recognizer.recognize(pyramid, attempt) if self._old_recognizer else []
+        for guess in guesses + [start.camera_T_world for start in starts]:
             if (found := self.map.aligner().from_afar(pyramid, guess)) and found.is_sure:
                 return found if self._carries_scale(found) else None
         places = self._recognize(pyramid, np.ones(len(self.map.landmarks), bool), attempt)

@@ -65,6 +65,8 @@ FINE = SearchGrid((24, 32, 60), 1, np.array([1.0, 0.5, 0.25, 0.0]))
 DENSE = SearchGrid((26, 22, 32), 2, np.array([2.0, 1.5, 1.0, 0.5]))
 # In a faint view, the few patches of the coarse grids would throw the pose off.
 DENSE_MIDDLE = SearchGrid((0, 24, 32), 3, MIDDLE.slacks_px)
+# Tells a right start from a wrong one, even in a faint view.
+CHECK = SearchGrid((0, 30, 36), 3, np.array([5.0, 3.0, 2.0, 1.0, 1.0]))
 FROM_CLOSE = (FINE,)
 FROM_APPROACH = (MIDDLE, FINE)
 FROM_NEARBY = (COARSE, MIDDLE, FINE)
@@ -126,10 +128,11 @@ class Aligner:
         is_bent = self.is_soft(alignment.moved_m / ALIGNMENT.doubtful_softness) and alignment.basis is Basis.WHOLE
         return alignment.support >= (ALIGNMENT.sure_support if is_bent else ALIGNMENT.min_support)
 
-    def approach(self, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
+    def approach(self, grid: SearchGrid, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
         """One step from afar: a nearer pose, and its support."""
-        grid = self._match(WIDE, pyramid, start, self._index.candidates(self._index.nearby(start), start), Forecast())
-        return grid.found.camera_T_world, grid.support(grid.found.chi2 < OUTLIERS.half_weight_chi2)
+        candidates = self._index.candidates(self._index.nearby(start, grazing=grid is CHECK), start)
+        step = self._match(grid, pyramid, start, candidates, Forecast())
+        return step.found.camera_T_world, step.support(step.found.chi2 < OUTLIERS.half_weight_chi2)
 
     def run(
         self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, forecast: Forecast

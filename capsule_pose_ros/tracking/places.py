@@ -17,26 +17,31 @@ from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.runtime.progress import parallel_map
 from capsule_pose_ros.tracking.place_entries import Entries, by_word, merged, new_entries, thinned
-from capsule_pose_ros.tracking.place_matching import Place, find_places
+from capsule_pose_ros.tracking.place_matching import Effort, Place, find_places
 from capsule_pose_ros.vision.features import Look, describe, find_blobs, shipped_network
 
 
 class Attempt(NamedTuple):
-    """The blobs to describe, and under how many words each feature is sought."""
+    """The blobs to describe, and how hard their place is sought."""
 
     looks: tuple[Look, ...]
-    probes: int
+    effort: Effort
+
+
+QUICK = Effort(probes=3, matches=100, seeds=12, min_votes=5.0)
+THOROUGH = Effort(probes=8, matches=900, seeds=80, min_votes=4.5)
 
 
 @dataclass(frozen=True)
 class PlaceSettings:
     # A keyframe gives more features than a query, so that the query's are among them.
     looks: tuple[Look, ...] = (Look(1.0, 70), Look(1.41, 130), Look(2.0, 100), Look(2.83, 40))
-    # Most frames need only the first attempt, which is the quickest. The last one suits a wall that is far off.
+    # Most frames need only the first attempt, which is the quickest. The last two suit a capsule that lies on the wall.
     attempts: tuple[Attempt, ...] = (
-        Attempt((Look(2.0, 36),), 3),
-        Attempt((Look(2.0, 90), Look(2.83, 20)), 8),
-        Attempt((Look(1.41, 110),), 8),
+        Attempt((Look(2.0, 36),), QUICK),
+        Attempt((Look(2.0, 60), Look(1.41, 50)), THOROUGH),
+        Attempt((Look(2.83, 55, 1.8), Look(1.68, 55, 1.8)), THOROUGH),
+        Attempt((Look(2.2, 55, 1.5), Look(1.41, 55, 2.2)), THOROUGH),
     )
     # Bounds the index's size and the time of a search. A full index is thinned to this share, so that it seldom is.
     max_entries: int = 130_000
@@ -106,9 +111,9 @@ class Places:
         self, view: CameraModel, pyramid: np.ndarray, landmarks: Map, attempt: int = 0, wanted: np.ndarray | None = None
     ) -> list[Place]:
         """The same, with all its steps even if there is nothing to find."""
-        looks, probes = PLACES.attempts[attempt]
+        looks, effort = PLACES.attempts[attempt]
         features = describe(self.network_onnx, find_blobs(view, pyramid, looks))
-        return find_places(features, self.entries, self._starts, landmarks, probes, wanted)
+        return find_places(features, self.entries, self._starts, landmarks, effort, wanted)
 
     @cached_property
     def _starts(self) -> np.ndarray:

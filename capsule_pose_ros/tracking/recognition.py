@@ -1,5 +1,7 @@
 """Rough poses for one frame alone, from whatever a model has to recognize a place with."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
@@ -14,13 +16,23 @@ from capsule_pose_ros.vision.view import working_view
 ATTEMPTS = range(len(PLACES.attempts))
 # A pose that so many features bear out is right, to about a pixel.
 CLOSE_FEATURES = 16
+# Chance seldom gives so many. If the patches are not where that pose puts them, the lens or the wall has changed.
+SURE_FEATURES = 9
+
+
+class Start(NamedTuple):
+    """A rough pose. One that `is_close` needs no search, and only one that `may_be_far` is worth a wide one."""
+
+    camera_T_world: Pose
+    is_close: bool = False
+    may_be_far: bool = True
 
 
 class Recognizer:
-    """For the pyramids of frames in `view`. `is_close` says whether the last frame's first pose needs no search."""
+    """For the pyramids of frames in `view`."""
 
     def __init__(self, model: MapModel, view: CameraModel) -> None:
-        self._view, self._regions, self.is_close = view, None, False
+        self._view, self._regions = view, None
         if model.regions_onnx:
             trained_view = working_view(model.card.camera)
             check_regions(model, input_view(trained_view))
@@ -31,12 +43,11 @@ class Recognizer:
         """From now on, recognizes the places of that map."""
         self._places, self._landmarks = places, landmarks
 
-    def recognize(self, pyramid: np.ndarray, attempt: int = 0) -> list[Pose]:
-        """Values of camera_T_world, the likeliest first. Each of the `ATTEMPTS` looks at the frame in another way."""
+    def recognize(self, pyramid: np.ndarray, attempt: int = 0) -> list[Start]:
+        """The likeliest first. Each of the `ATTEMPTS` looks at the frame in another way."""
         places = self._places.recognize(self._view, pyramid, self._landmarks, attempt)
-        self.is_close = bool(places) and len(places[0].rows) >= CLOSE_FEATURES
-        poses = [place.camera_T_world for place in places]
+        starts = [Start(pose, len(rows) >= CLOSE_FEATURES, len(rows) >= SURE_FEATURES) for pose, rows in places]
         # A network's wrong starts would use up the frame's time before the index has had its thorough attempt.
-        if self._regions and not self.is_close and (attempt or not len(self._places)):
-            poses += self._regions.recognize(pyramid, attempt * np.pi / 2)
-        return poses
+        if self._regions and not (starts and starts[0].is_close) and (attempt or not len(self._places)):
+            starts += map(Start, self._regions.recognize(pyramid, attempt * np.pi / 2))
+        return starts

@@ -9,16 +9,15 @@ import poselib
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.runtime.network import open_network
-from capsule_pose_ros.tracking.place_matching import UNIT_CAMERA
-from capsule_pose_ros.vision.features import PYRAMID_VALUES
+from capsule_pose_ros.vision.features import INVERSE_WARP, PYRAMID_VALUES
 from capsule_pose_ros.vision.pyramid import pyramid_level
 from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
 
 INPUT_SCALE = 0.4
 CELL_PX = 16
+UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 1, "height": 1, "params": [1.0, 0.0, 0.0]}
 # The network's value for each byte of a pyramid.
 INPUT_VALUES = PYRAMID_VALUES / np.float32(40)
-INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 class RecognitionSettings(NamedTuple):

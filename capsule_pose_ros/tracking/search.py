@@ -6,14 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.tracking.alignment import DENSE, DENSE_MIDDLE, FROM_APPROACH, Aligner, Alignment, SearchGrid
+from capsule_pose_ros.tracking.alignment import (
+    CHECK,
+    DENSE,
+    DENSE_MIDDLE,
+    FROM_APPROACH,
+    WIDE,
+    Aligner,
+    Alignment,
+    SearchGrid,
+)
 from capsule_pose_ros.tracking.forecast import Forecast
 
 
 class SearchSettings(NamedTuple):
     """How much work a frame gets. `Alignment` defines the support."""
 
-    # From afar, `WIDE` is repeated until its support is this good.
+    # A start is near if `CHECK` finds this support. Nine in ten wrong ones stay under it, and few right ones do.
+    near_support: float = 0.08
+    # From afar, `WIDE` is repeated until its support is this good. With less, the view counts as faint.
     approached_support: float = 0.4
     # After each try, a start below its entry is given up.
     approach_supports: tuple[float, ...] = (0.02, 0.07, 0.1, 0.13)
@@ -29,6 +40,7 @@ class SearchSettings(NamedTuple):
 
 
 SEARCH = SearchSettings()
+FAINT = (DENSE_MIDDLE, DENSE)
 
 
 class Search:
@@ -39,33 +51,46 @@ class Search:
         self.passes_run = 0.0
 
     def align_from_afar(
-        self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True
+        self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True, may_be_far: bool = True
     ) -> Alignment | None:
-        """Gives up early on a start that the frame does not bear out, or that leads to a pose that is not wanted."""
-        pose = camera_T_world
-        for least_support in SEARCH.approach_supports if is_wanted(pose) else ():
-            self.passes_run += SEARCH.approach_passes
-            pose, support = self._aligner.approach(self.pyramid, pose)
-            if support <= least_support:
+        """Gives up early on a start that the frame does not bear out, or that leads to a pose that is not wanted.
+
+        The near look comes first: in a faint view, the few patches of the wide one would throw a good start off.
+        """
+        if not is_wanted(camera_T_world):
+            return None
+        pose, support = self._approach(CHECK, camera_T_world)
+        if support < SEARCH.near_support:
+            if not may_be_far:
                 return None
-            if support > SEARCH.approached_support:
-                break
-        return self.align(pose, FROM_APPROACH) if is_wanted(pose) else None
+            pose = camera_T_world
+            for least_support in SEARCH.approach_supports:
+                pose, support = self._approach(WIDE, pose)
+                if support <= least_support:
+                    return None
+                if support > SEARCH.approached_support:
+                    break
+        grids = FROM_APPROACH if support > SEARCH.approached_support else FAINT
+        return self.align(pose, grids) if is_wanted(pose) else None
 
     def align(
         self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
     ) -> Alignment | None:
         """None unless the frame bears the result out."""
         if self.forecast.is_faint:
-            grids = (DENSE_MIDDLE, DENSE)
+            grids = FAINT
         elif self._aligner.is_soft(self.forecast.moved_m):
             grids = (*grids[:-1], DENSE)
         last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
         result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
         while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
             to_beat = SEARCH.min_progress * result.support
-            result = self._run((DENSE_MIDDLE, DENSE), result.camera_T_world)
+            result = self._run(FAINT, result.camera_T_world)
         return result if result and self._aligner.accepts(result) else None
+
+    def _approach(self, grid: SearchGrid, start: Pose) -> tuple[Pose, float]:
+        self.passes_run += SEARCH.approach_passes
+        return self._aligner.approach(grid, self.pyramid, start)
 
     def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
         self.passes_run += 1

@@ -24,6 +24,8 @@ SPOKE_STEPS = np.stack([f(2 * np.pi * np.arange(SPOKES) / SPOKES) for f in (np.c
 OFFSETS = (SPOKE_STEPS[:, None] * RINGS_PX[:, None]).reshape(2, -1).astype(np.float32)
 # The value of each byte of a pyramid. What is masked counts as plain wall.
 PYRAMID_VALUES = np.where(np.arange(256) == -MASKED, 0, np.arange(256).astype(np.int8)).astype(np.float32)
+CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
+INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 class BlobSettings(NamedTuple):
@@ -47,10 +49,15 @@ BLOBS = BlobSettings()
 
 
 class Look(NamedTuple):
-    """Up to `count` of the strongest blobs are sought in the view, shrunk by `scale`."""
+    """Up to `count` of the strongest blobs are sought in the view, shrunk by `scale`.
+
+    A wall that is seen at a grazing angle is squeezed into streaks. To undo that, the view is made `stretch` times as
+    wide across them as along them.
+    """
 
     scale: float
     count: int  # type: ignore[assignment]
+    stretch: float = 1.0
 
 
 class Blobs(NamedTuple):
@@ -88,17 +95,36 @@ def describe(network_onnx: bytes, blobs: Blobs) -> Features:
 
 def find_blobs(view: CameraModel, pyramid: np.ndarray, looks: Sequence[Look]) -> Blobs:
     found = []
-    for scale, count in looks:
-        level = min(int(scale).bit_length() - 1, LEVELS - 1)
-        image = cv2.LUT(pyramid_level(pyramid, level).view(np.uint8), PYRAMID_VALUES)
-        if scale != 2**level:
-            size = int(view.width / scale), int(view.height / scale)
-            image = cv2.warpAffine(image, np.eye(2, 3) * 2**level / scale, size)
+    for scale, count, stretch in looks:
+        level = min(max(int(scale / stretch**0.5).bit_length() - 1, 0), LEVELS - 1)
+        image, shape = _values(pyramid, level), _squeeze(pyramid, stretch)
+        corner_px = np.zeros(2)
+        if scale != 2**level or stretch != 1:
+            corners_px = np.linalg.solve(scale * shape, np.diag([view.width, view.height]) @ CORNERS)
+            corner_px, size = corners_px.min(axis=1), np.ptp(corners_px, axis=1).astype(int)
+            level_A_image = np.column_stack([shape, shape @ corner_px]) * scale / 2**level
+            image = cv2.warpAffine(image, level_A_image, size.tolist(), flags=INVERSE_WARP)
         blurred = cv2.GaussianBlur(image, (9, 9), BLOBS.blur_px)
-        peaks = _peaks(blurred, max(int((image.size / (BLOBS.cells_per_blob * count)) ** 0.5), 3))
+        cell_px = int((view.width * view.height / (BLOBS.cells_per_blob * count)) ** 0.5 / scale)
+        peaks = _peaks(blurred, max(cell_px, 3))
         strongest = peaks[np.argsort(-peaks[:, 2])[:count]]
-        found.append(_sample_rings(image, blurred, strongest, view.fx / scale, view.cx / scale, view.cy / scale))
+        centre_px = np.array([view.cx, view.cy]) / scale - shape @ corner_px
+        found.append(_sample_rings(image, blurred, strongest, shape, centre_px, view.fx / scale))
     return Blobs(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
+
+
+def _values(pyramid: np.ndarray, level: int) -> np.ndarray:
+    return cv2.LUT(pyramid_level(pyramid, level).view(np.uint8), PYRAMID_VALUES)
+
+
+def _squeeze(pyramid: np.ndarray, ratio: float) -> np.ndarray:
+    """The 2x2 matrix that squeezes by that ratio across the frame's streaks, and keeps areas."""
+    if ratio == 1:
+        return np.eye(2)
+    image = _values(pyramid, LEVELS - 1)
+    slopes = np.stack([cv2.Sobel(image, -1, dx, 1 - dx).ravel() for dx in (1, 0)]).astype(float)
+    along_across = np.linalg.eigh(slopes @ slopes.T)[1]
+    return along_across * [ratio**0.5, ratio**-0.5] @ along_across.T
 
 
 @kernel
@@ -144,21 +170,36 @@ def _peaks(image: np.ndarray, cell_px: int) -> np.ndarray:
 
 @kernel
 def _sample_rings(
-    sharp: np.ndarray, blurred: np.ndarray, pixels: np.ndarray, focal_px: float, cx: float, cy: float
+    sharp: np.ndarray,
+    blurred: np.ndarray,
+    pixels: np.ndarray,
+    shape: np.ndarray,
+    centre_px: np.ndarray,
+    focal_px: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rings are round as seen along the blob's own ray, so turning the camera does not change them."""
+    """The rings are round as seen along the blob's own ray, so turning the camera does not change them.
+
+    The images are of the stretched view. `shape` takes their pixels back, to where the axis is at `centre_px`.
+    """
     count, samples, f32 = len(pixels), OFFSETS.shape[1], np.float32
     rays, axes, rings = np.empty((count, 3)), np.empty((count, 2, 3)), np.empty((count, samples), np.float32)
     right, bottom, stride = f32(sharp.shape[1] - 1.01), f32(sharp.shape[0] - 1.01), np.uint64(sharp.shape[1])
     starts, shares, one = np.empty(samples, np.uint32), np.empty((2, samples), np.float32), np.uint64(1)
     for i in range(count):
-        x, y = (pixels[i, 0] - cx) / focal_px, (pixels[i, 1] - cy) / focal_px
+        x = (shape[0, 0] * pixels[i, 0] + shape[0, 1] * pixels[i, 1] - centre_px[0]) / focal_px
+        y = (shape[1, 0] * pixels[i, 0] + shape[1, 1] * pixels[i, 1] - centre_px[1]) / focal_px
         z = 1 / np.sqrt(1 + x * x + y * y)
         x, y, root = x * z, y * z, np.sqrt(z)
         bend, radius = 1 / (1 + z), RINGS_PX[-1] * z * root / focal_px
         rays[i, 0], rays[i, 1], rays[i, 2] = x, y, z
-        axes[i, 0, 0], axes[i, 0, 1], axes[i, 0, 2] = radius * (1 - bend * x * x), -radius * bend * x * y, -radius * x
-        axes[i, 1, 0], axes[i, 1, 1], axes[i, 1, 2] = -radius * bend * x * y, radius * (1 - bend * y * y), -radius * y
+        for k in range(2):
+            across, down = radius * shape[0, k], radius * shape[1, k]
+            outward = x * across + y * down
+            axes[i, k, 0], axes[i, k, 1], axes[i, k, 2] = (
+                across - bend * x * outward,
+                down - bend * y * outward,
+                -outward,
+            )
         xx, xy, yy = f32(root + bend * x * x / root), f32(bend * x * y / root), f32(root + bend * y * y / root)
         for k in range(samples):
             u = f32(pixels[i, 0]) + xx * OFFSETS[0, k] + xy * OFFSETS[1, k]

@@ -93,7 +93,7 @@ def test_a_label_field_is_undone_for_the_guess_and_the_landmarks(model, clip, mo
     localizer.tolerances = replace(localizer.tolerances, position_m=1.0, rotation_rad=3.0)
     first, *_ = estimates(localizer, replace(short, images=short.images[:1]))
     monkeypatch.setattr(localizer.solver.recognizer, "recognize", lambda *_: [])
-    monkeypatch.setattr(localizer.solver, "_last_T_map", None)
+    monkeypatch.setattr(localizer.solver._finder, "_last_T_map", None)
     rest = estimates(localizer, replace(short, images=short.images[1:], truth=short.truth.select(slice(1, 8))))
     for bent, true in zip([first, *rest], plain, strict=True):
         assert np.linalg.norm((bent.fix.world_T_camera.inverse() @ true.fix.world_T_camera).rotvec_rad) > 0.3

@@ -14,12 +14,12 @@ from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.evaluation.score import score
+from capsule_pose_ros.localization.finder import FINDER
 from capsule_pose_ros.localization.localizer import Localizer
-from capsule_pose_ros.localization.map_solver import SOLVER
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.stomach import Anatomy
-from capsule_pose_ros.tracking.recognition import ATTEMPTS
+from capsule_pose_ros.tracking.recognition import ATTEMPTS, Start
 
 PERIOD_NS = 23_000_000
 ELSEWHERE = Pose(np.eye(3), np.array([0.5, 0.0, 0.0]))
@@ -96,7 +96,7 @@ def test_a_frame_alone_does_not_depend_on_the_lost_ones_before_it(model, capsule
         return turns
 
     assert turns_tried(single_frame=True) == 5 * list(ATTEMPTS)
-    assert sorted(turns_tried(single_frame=False)) == sorted(3 * list(ATTEMPTS))
+    assert turns_tried(single_frame=False) == [*ATTEMPTS, *ATTEMPTS, 1, 2, 3]
 
 
 def test_another_stomach_gets_no_pose(model):
@@ -151,7 +151,9 @@ def with_twin(model, likeness):
 def test_two_places_that_look_alike_get_no_pose(model, capsule, images, monkeypatch):
     localizer, truth = Localizer(with_twin(model, 1.0), capsule.camera), capsule.path.pose(0.0)
     monkeypatch.setattr(
-        localizer.solver.recognizer, "recognize", lambda *_: [truth.inverse(), (ELSEWHERE @ truth).inverse()]
+        localizer.solver.recognizer,
+        "recognize",
+        lambda *_: [Start(truth.inverse()), Start((ELSEWHERE @ truth).inverse())],
     )
     assert feed(localizer, images[:1])[0].reason == Reason.AMBIGUOUS
 
@@ -159,7 +161,7 @@ def test_two_places_that_look_alike_get_no_pose(model, capsule, images, monkeypa
 def test_a_track_on_a_look_alike_is_found_out(model, capsule, images):
     solver = Localizer(with_twin(model, 0.6), capsule.camera).solver
     wrong = ELSEWHERE @ capsule.path.pose(0.0)
-    places_m = [solver.solve(images[0], wrong).world_T_camera.position_m[0] for _ in range(SOLVER.cross_check_frames)]
+    places_m = [solver.solve(images[0], wrong).world_T_camera.position_m[0] for _ in range(FINDER.cross_check_frames)]
     assert places_m[0] > 0.3 > places_m[-1]
 
 

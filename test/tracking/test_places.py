@@ -119,7 +119,7 @@ def test_a_map_becomes_a_model_that_reads_back(scene, tmp_path):
     lens = again.card.lens_for(camera)
     assert (again.card.camera.readout_s, lens.fx, lens.readout_s) == (0.02, 131.0, 0.025)
     assert again.settings.variance_scale * again.settings.label_sigma_m**2 == pytest.approx(0.0003**2)
-    assert is_near(Recognizer(again, VIEW).recognize(pyramid, 1)[0], truth)
+    assert is_near(Recognizer(again, VIEW).recognize(pyramid, 1)[0].camera_T_world, truth)
 
 
 @pytest.mark.parametrize(
