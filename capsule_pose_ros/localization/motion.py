@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF, Fix, Tolerances
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.vision.resection import step_between
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class MotionSettings:
 MOTION = MotionSettings()
 
 
-@dataclass(frozen=True, eq=False)
-class Track:
-    """Its last fix, the velocity along the camera's axes over the last `step_s`, and how many fixes it has."""
+class Track(NamedTuple):
+    """Its last fix, how many fixes it has, and the `step` to that fix over `step_s`, along the camera's axes.
+
+    The velocity of that step is known if the step was short enough.
+    """
 
     stamp_ns: int
     fix: Fix
@@ -54,28 +58,29 @@ class Track:
     twist_covariance: np.ndarray | None = None
     fixes: int = 1
     step_s: float = 0.0
+    step: np.ndarray = np.zeros(6)
 
     def elapsed_s(self, stamp_ns: int) -> float:
         return (stamp_ns - self.stamp_ns) * 1e-9
 
     def moved(self, new_T_old: Pose) -> Track:
         pose, covariance = new_T_old @ self.fix.world_T_camera, new_T_old.rotate_covariance(self.fix.covariance)
-        return replace(self, fix=Fix(pose, covariance))
+        return self._replace(fix=Fix(pose, covariance))
 
     def extended(self, stamp_ns: int, fix: Fix, memory_s: float) -> Track:
-        elapsed_s = self.elapsed_s(stamp_ns)
+        elapsed_s, camera_T_world = self.elapsed_s(stamp_ns), fix.world_T_camera.inverse()
+        step = -step_between(self.fix.world_T_camera.inverse(), camera_T_world)
         if not 0 < elapsed_s <= memory_s:
-            return Track(stamp_ns, fix, fixes=self.fixes + 1)
-        twist = -_step(fix.world_T_camera, self.fix.world_T_camera) / elapsed_s
-        covariance = fix.world_T_camera.inverse().rotate_covariance(fix.covariance + self.fix.covariance)
-        return Track(stamp_ns, fix, twist, covariance / elapsed_s**2, self.fixes + 1, elapsed_s)
+            return Track(stamp_ns, fix, None, None, self.fixes + 1, elapsed_s, step)
+        covariance = camera_T_world.rotate_covariance(fix.covariance + self.fix.covariance) / elapsed_s**2
+        return Track(stamp_ns, fix, step / elapsed_s, covariance, self.fixes + 1, elapsed_s, step)
 
 
 class Motion:
     """Constant velocity. It never smooths a pose: that would add lag, and tie one frame's error to the next."""
 
     def __init__(self, tolerances: Tolerances) -> None:
-        self._units = np.repeat(astuple(tolerances), 3)
+        self._units = np.array([tolerances.position_m] * 3 + [tolerances.rotation_rad] * 3)
         self._track: Track | None = None
         # The track that began with a jump, and the stamp from which it is believed.
         self._rival: Track | None = None
@@ -97,10 +102,11 @@ class Motion:
         if track is None:
             self._track = Track(stamp_ns, fix)
             return True
-        miss, elapsed_s = self._miss(track, stamp_ns, fix), track.elapsed_s(stamp_ns)
-        reach = self._reach(elapsed_s)
-        if rival and self._miss(rival, stamp_ns, fix) < min(miss, self._reach(rival.elapsed_s(stamp_ns))):
-            self._rival = rival = rival.extended(stamp_ns, fix, self._memory_s)
+        extended, miss = self._extend(track, stamp_ns, fix)
+        elapsed_s, reach = extended.step_s, self._reach(extended.step_s)
+        rival, rival_miss = self._extend(rival, stamp_ns, fix) if rival else (None, np.inf)
+        if rival and rival_miss < min(miss, self._reach(rival.step_s)):
+            self._rival = rival
             if stamp_ns < self._rival_due_ns or rival.fixes < MOTION.least_fixes:
                 return False
             self._track = rival
@@ -109,7 +115,7 @@ class Motion:
         ):
             step_s = min(elapsed_s, 3 * self._period_s) if self._period_s else elapsed_s
             self._period_s += (MOTION.period_rate if self._period_s else 1.0) * (step_s - self._period_s)
-            self._track = track.extended(stamp_ns, fix, self._memory_s)
+            self._track = extended
         else:
             wait_s = min((miss / MOTION.surge) ** 0.5, MOTION.longest_wait_s) if miss > reach else 0.0
             self._rival, self._rival_due_ns = Track(stamp_ns, fix, track.twist), stamp_ns + round(1e9 * wait_s)
@@ -134,19 +140,17 @@ class Motion:
         slow = MOTION.slow_surge * max(self._period_s - MOTION.slow_period_s, 0.0) ** 2
         return MOTION.slack + (MOTION.speed + MOTION.surge * elapsed_s) * elapsed_s + slow
 
-    def _miss(self, track: Track, stamp_ns: int, fix: Fix) -> float:
-        """In tolerances, beyond the fixes' own errors. The capsule may have gone on, stopped or turned back."""
-        step = _step(track.fix.world_T_camera, fix.world_T_camera) / self._units
+    def _extend(self, track: Track, stamp_ns: int, fix: Fix) -> tuple[Track, float]:
+        """The track with that fix, and by how many tolerances the fix misses it, beyond the errors of both.
+
+        The capsule may have gone on, stopped or turned back.
+        """
+        extended = track.extended(stamp_ns, fix, self._memory_s)
+        step = extended.step / self._units
         if track.twist is not None:
-            onward = track.twist * max(track.elapsed_s(stamp_ns), track.step_s) / self._units
+            onward = track.twist * max(extended.step_s, track.step_s) / self._units
             step -= onward * min(max(step @ onward / (onward @ onward + 1e-12), -1.0), 1.0)
         steps = step.tolist()
         variances = ((fix.covariance + track.fix.covariance).diagonal() / self._units**2).tolist()
         miss = max(math.hypot(*steps[n : n + 3]) - SIGMAS_95_3DOF * max(variances[n : n + 3]) ** 0.5 for n in (0, 3))
-        return miss - (MOTION.unknown_speed * track.elapsed_s(stamp_ns) if track.twist is None else 0.0)
-
-
-def _step(start: Pose, end: Pose) -> np.ndarray:
-    """Translation and rotation vector along the axes of `start`."""
-    start_T_end = Pose(start.rotation.T @ end.rotation, (end.position_m - start.position_m) @ start.rotation)
-    return np.concatenate([start_T_end.position_m, start_T_end.rotvec_rad])
+        return extended, miss - (MOTION.unknown_speed * extended.step_s if track.twist is None else 0.0)

@@ -29,6 +29,7 @@ from capsule_pose_ros.vision.patches import Patches, widen_in_depth
 from capsule_pose_ros.vision.picture import Picture
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.resection import resect, step_between
+from capsule_pose_ros.vision.shutter import RowTimes, flows_px
 
 VIEW = CameraModel(64, 64, 64.0, 64.0, 32.0, 32.0)
 
@@ -86,6 +87,8 @@ def _call_kernels(mapping: bool) -> None:
         from capsule_pose_ros.mapping.rehearsal import rehearse
 
         rehearse()
+        flows_px(VIEW, points_m, np.zeros(6))
+        RowTimes(VIEW, VIEW).at(np.zeros((1, 2)))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.tracking.nonrigid import NONRIGID
 from capsule_pose_ros.vision.resection import apply_step, linearize
-from capsule_pose_ros.vision.shutter import TABLE_CELL_PX, RowTimes, cell_at
-from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
+from capsule_pose_ros.vision.shutter import RowTimes, cell_at, cell_rays
 
 # A lens error is the true lens less the calibrated one: focal length and aspect as shares, the centre's x and y in
 # focal lengths, and the first radial coefficient.
@@ -65,8 +64,7 @@ def lens_flows(camera: CameraModel, rays: np.ndarray, terms: int = LENS_TERMS) -
 class LensProbe:
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
         self._matrix = view.matrix
-        cells = pixel_grid(view.width // TABLE_CELL_PX, view.height // TABLE_CELL_PX)
-        self._table = lens_flows(camera, pixel_rays(view, TABLE_CELL_PX * (cells + 0.5) - 0.5))
+        self._table = lens_flows(camera, cell_rays(view))
         self._row_times = RowTimes(camera, view).table
 
     def fit(

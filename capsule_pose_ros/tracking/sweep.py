@@ -8,7 +8,7 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.resection import step_between
-from capsule_pose_ros.vision.shutter import RowTimes, cell_at
+from capsule_pose_ros.vision.shutter import RowTimes, cell_at, flow
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,7 @@ def _shifts_px(
         near = 1 / (m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3])
         x = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) * near
         y = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) * near
-        across = (sweep[0] - x * sweep[2]) * near - x * y * sweep[3] + (1 + x * x) * sweep[4] - y * sweep[5]
-        down = (sweep[1] - y * sweep[2]) * near - (1 + y * y) * sweep[3] + x * y * sweep[4] + x * sweep[5]
+        across, down = flow(x, y, near, sweep)
         # The row in which a point is read depends on the shift itself.
         for _ in range(2):
             column, row = cell_at(
