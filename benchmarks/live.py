@@ -28,7 +28,8 @@ from capsule_pose_ros.ros.node import best_effort
 from capsule_pose_ros.simulation.natnet_server import MocapSettings, NatNetServer
 
 MOCAP_RATE_HZ = 240
-CLIP_FRAMES = 100
+# An odd number closes the clip's circuit.
+CLIP_FRAMES = 199
 
 
 def versions(options: argparse.Namespace) -> dict[str, dict[str, object]]:
@@ -91,10 +92,7 @@ def faults_and_rest(probe: Probe, camera: TimedCamera, clip: Clip) -> list[str]:
 
 
 def graph(options: argparse.Namespace) -> None:
-    """camera_node plays a run, and stamps each frame when it is due. Its CPU time includes decoding the files.
-
-    Where the run starts again, the poses wait until the jump is confirmed.
-    """
+    """camera_node plays a run, and stamps each frame when it is due. Its CPU time includes decoding the files."""
     contenders = versions(options)
     contenders["ours in one process"] = contenders["ours"] | {"one_process": True}
     for name in options.cameras:
@@ -120,7 +118,7 @@ def age_s(pose: PoseStamped) -> float:
 
 
 def switch(options: argparse.Namespace) -> None:
-    clip = Clip("naneye", 4 * CLIP_FRAMES)
+    clip = Clip("naneye", CLIP_FRAMES)
     with running(camera="none", model=options.model) as probe:
         camera, client = TimedCamera(probe, clip), probe.create_client(SetParameters, "pose_node/set_parameters")
         print(f"Setting parameters at {1 / clip.period_s:.0f} frames/s")

@@ -17,11 +17,13 @@ from capsule_pose_ros.ros.environment import stay_on_this_machine, tune_process
 stay_on_this_machine()
 tune_process()
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseStamped
 from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import CameraInfo, Image
 
+from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.ros.messages import header, image_message, info_message
 from capsule_pose_ros.ros.node import LeanNode
@@ -94,15 +96,20 @@ def running(checkout: Path = HERE, alone: str = "", **arguments: object) -> Iter
 
 
 class Clip:
-    """Simulated frames as messages, played forwards and backwards."""
+    """Simulated frames along a path and back. The way back has its own, or they would be refused as old buffers."""
 
     def __init__(self, camera: str, frames: int) -> None:
         capsule = SimulatedCapsule(camera, seed=1002)
         stamps_ns = capsule.stamps_ns(frames)
-        self.camera, self.period_s, self.truth = capsule.camera, 1 / capsule.rate_hz, capsule.path.trajectory(stamps_ns)
-        self.frames = list(capsule.frames(stamps_ns))
+        there_ns = stamps_ns[: frames // 2 + 1]
+        along_ns = np.concatenate([there_ns, (there_ns[1:] + there_ns[:-1])[::-1] // 2])[:frames]
+        self.camera, self.period_s = capsule.camera, 1 / capsule.rate_hz
+        self.truth = [capsule.path.pose(at_ns * 1e-9) for at_ns in along_ns]
+        self.frames = [
+            Frame(int(at), each.image_bgr) for at, each in zip(stamps_ns, capsule.frames(along_ns), strict=True)
+        ]
         self.images = [image_message(header(0, ""), frame.image_bgr) for frame in self.frames]
-        self.order = cycle([*range(frames), *range(frames - 2, 0, -1)])
+        self.order = cycle(range(frames))
 
 
 class TimedCamera:

@@ -15,7 +15,7 @@ from capsule_pose_ros.core.pose import LINK_T_OPTICAL
 from capsule_pose_ros.ros.messages import pose_message
 
 STRETCHES = 10
-CLIP_FRAMES = 1000
+CLIP_FRAMES = 1999
 # A frame that has no pose by then is taken to have none.
 TIMEOUT_S = 0.05
 
@@ -33,7 +33,7 @@ def soak(frames: int, model: str) -> None:
             for stamp in np.rint(stretch * clip.period_s * 1e9).astype(int).tolist():
                 index = next(clip.order)
                 delays_s.append(camera.send(stamp, clip.images[index], TIMEOUT_S))
-                tracker.publish(pose_message(stamp, "", clip.truth.pose(index) @ LINK_T_OPTICAL.inverse()))
+                tracker.publish(pose_message(stamp, "", clip.truth[index] @ LINK_T_OPTICAL.inverse()))
             answered_ms = [delay_s * 1e3 for delay_s in delays_s if delay_s]
             rows.append([*np.percentile(answered_ms, [50, 99]), *map(probe.memory_mb, ("pose_node", "mocap_node"))])
             figures = "{:10.2f} {:7.2f} {:13.1f} {:14.1f}".format(*rows[-1])

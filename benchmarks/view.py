@@ -29,21 +29,24 @@ def view_address(probe: Probe) -> str:
 
 def cost(model: str, seconds: float) -> None:
     """The two graphs take turns, so that a change of the machine's load meets both."""
-    clip, delays_ms, shares = Clip("naneye", 100), {False: [], True: []}, []
+    clip, delays_ms, shares = Clip("naneye", 199), {False: [], True: []}, []
+    frames = round(seconds / clip.period_s)
     for has_view in False, True, True, False:
         with running(camera="none", model=model, view=has_view, view_port=0) as probe:
             camera = TimedCamera(probe, clip)
             with listening(view_address(probe)) if has_view else nullcontext():
                 camera.play(round(SETTLING_S / clip.period_s))
                 before_s = probe.cpu_s("view_node") if has_view else 0.0
-                delays_ms[has_view] += [1e3 * each for each in camera.play(round(seconds / clip.period_s)) if each]
+                delays_ms[has_view] += [1e3 * each for each in camera.play(frames) if each]
                 if has_view:
                     shares.append((probe.cpu_s("view_node") - before_s) / seconds)
                     memory_mb = probe.memory_mb("view_node", "VmHWM")
     for has_view, each in delays_ms.items():
         median_ms, p99_ms = np.percentile(each, [50, 99])
         name = "with the view" if has_view else "without it"
-        print(f"Image to pose, {name}: median {median_ms:.2f} ms, p99 {p99_ms:.2f} ms, over {len(each)} poses")
+        print(
+            f"Image to pose, {name}: median {median_ms:.2f} ms, p99 {p99_ms:.2f} ms, {len(each)} poses for {2 * frames} frames"
+        )
     print(f"view_node takes {np.mean(shares):.0%} of a core with a page open, and at most {memory_mb:.0f} MB")
 
 
