@@ -17,6 +17,16 @@
       <receiveBufferSize>4194304</receiveBufferSize>
     </transport_descriptor>
   </transport_descriptors>
+  <!-- A reply is dropped if the caller has not been discovered by this time. The stock 0.1 s fails on a busy machine. -->
+  <publisher profile_name="service">
+    <qos>
+      <reliability>
+        <max_blocking_time>
+          <sec>10</sec>
+        </max_blocking_time>
+      </reliability>
+    </qos>
+  </publisher>
   <participant profile_name="capsule_pose" is_default_profile="true">
     <rtps>
       <!-- Nodes that start together can miss the stock half second of announcements, and then wait 3 s for the next. -->

@@ -69,7 +69,7 @@
     model: "phantom"
     # Whether the model's map grows. Its files never change.
     explore: false
-    # The new folder for capsule/save_model. Empty: a dated one in ~/.ros/capsule_models.
+    # Where capsule/save_model and the node's end save a grown map. Empty: a dated folder, for the service alone.
     save_to: ""
     # The largest 95% position bound to publish. 0: the model's.
     position_tolerance_m: 0.0

@@ -5,7 +5,8 @@ import math
 from functools import partial
 
 from capsule_pose_ros.cli.arguments import add_model, add_simulated_camera, positive
-from capsule_pose_ros.ros.parameters import NO_MODEL, CameraParameters, PoseParameters
+from capsule_pose_ros.ros.parameters import CameraParameters, PoseParameters
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 # No shipped model has seen this simulated stomach.
 UNKNOWN_STOMACH = 7

@@ -9,15 +9,16 @@ from pathlib import Path
 from capsule_pose_ros.cli.arguments import add_graph_arguments, positive
 from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.ros.parameters import (
-    NO_MODEL,
     SIMULATOR,
     GraphOptions,
     MocapParameters,
     PoseParameters,
     parameters_from,
 )
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
-# With --seconds nobody is watching, so a camera that never starts must end the command.
+# With --seconds nobody is watching, so a camera that never starts must end the command. The simulator always
+# starts, but may have to compile first.
 FIRST_IMAGE_TIMEOUT_S = 30.0
 
 
@@ -48,7 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         values["model"] = given.get("model", NO_MODEL)
     graph = describe_graph(values, with_pose_node=arguments.coverage or parameters_from(GraphOptions, values).view)
     mocap = parameters_from(MocapParameters, values)
-    give_up_s = time.monotonic() + (FIRST_IMAGE_TIMEOUT_S if math.isfinite(arguments.seconds) else math.inf)
+    may_never_start = math.isfinite(arguments.seconds) and not is_simulated
+    give_up_s = time.monotonic() + (FIRST_IMAGE_TIMEOUT_S if may_never_start else math.inf)
     supervisor = Supervisor(graph, log_level="warn")
     from capsule_pose_ros.ros.spinning import opened, spin
     from capsule_pose_ros.ros.tools.recorder import Recorder
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
             def is_done() -> bool:
                 elapsed_s = recorder.elapsed_s
                 is_late = elapsed_s >= arguments.seconds if elapsed_s else time.monotonic() > give_up_s
-                return supervisor.poll() or (is_late and not (elapsed_s and recorder.awaits_mocap)) or recorder.must_end
+                return supervisor.poll() or (is_late and not recorder.awaits_mocap) or recorder.must_end
 
             spin(recorder, is_done)
             if recorder.elapsed_s or not supervisor.has_failed:

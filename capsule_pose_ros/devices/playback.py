@@ -55,8 +55,9 @@ class Playback(Source):
                 last_ns = frame.stamp_ns
                 world_T_camera = self._pose_at(frame.stamp_ns)
                 if shift_ns is None or time.monotonic_ns() - (frame.stamp_ns + shift_ns) > MAX_LAG_NS:
-                    shift_ns = time.monotonic_ns() - frame.stamp_ns
+                    # In this order, no stamp lies in the future.
                     wall_shift_ns = time.time_ns() - frame.stamp_ns
+                    shift_ns = time.monotonic_ns() - frame.stamp_ns
                 if stop.wait((frame.stamp_ns + shift_ns - time.monotonic_ns()) / 1e9):
                     return
                 stamp_ns = frame.stamp_ns + (0 if self._settings.recorded_stamps else wall_shift_ns)

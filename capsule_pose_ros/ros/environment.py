@@ -2,11 +2,14 @@
 
 import importlib
 import os
+import random
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +20,8 @@ from capsule_pose_ros.runtime.resources import resource_path
 # Jazzy knows only the first name, and from Kilted on it is deprecated.
 JAZZY_PROFILE_VARIABLE, PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
 SHOWN_LOG_LINES = 15
+# Their ports lie below Linux's ephemeral range, and a lab's own graph is usually in domain 0.
+SPARE_DOMAINS = range(1, 102)
 # The Makefile refuses the same ones, before there is a Python to ask.
 OLD_DISTROS = ("dashing", "eloquent", "foxy", "galactic", "humble", "iron")
 HUMBLE_WARNING = (
@@ -47,6 +52,20 @@ def stay_on_this_machine() -> None:
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
         os.environ.pop(name, None)
+
+
+def take_own_domain() -> None:
+    """For a rehearsal or a test: stays on this machine, in a ROS domain that no other such process has."""
+    stay_on_this_machine()
+    claim = socket.socket(socket.AF_UNIX)
+    for domain in random.sample(SPARE_DOMAINS, len(SPARE_DOMAINS)):
+        with suppress(OSError):
+            # Linux frees an abstract socket when its process ends.
+            claim.bind(f"\0capsule_pose_domain_{domain}")
+            claim.detach()
+            os.environ["ROS_DOMAIN_ID"] = str(domain)
+            return
+    raise InputError("Every ROS domain of this machine is taken by a test or a benchmark. End some.")
 
 
 def ros_home() -> Path:

@@ -28,7 +28,7 @@ class QuickExecutor(SingleThreadedExecutor):
     """
 
     def __init__(self, nodes: Sequence[LeanNode]) -> None:
-        super().__init__()
+        super().__init__(context=nodes[0].context)
         self._own_nodes, self._has_changed = nodes, False
         self._change = GuardCondition(None, None, self.context)
         for node in nodes:

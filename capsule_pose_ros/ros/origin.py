@@ -1,6 +1,5 @@
 """Where the images come from. That decides the world frame, and whether their stamps can be trusted."""
 
-import time
 from enum import Enum
 
 from rclpy.subscription import Subscription
@@ -9,12 +8,12 @@ from std_msgs.msg import String
 from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID, choose_world_frame, replay_frame
 from capsule_pose_ros.ros.node import LATCHED, LeanNode
+from capsule_pose_ros.ros.rivals import is_named
 
 # The node of `ros2 bag play`.
 BAG_PLAYER = "rosbag2_player"
 LOOK_PERIOD_S = 0.2
-# Discovery lists a publisher under this name until its node has introduced itself. Some never do, so the wait ends.
-UNNAMED, NAMING_S = "_NODE_NAME_UNKNOWN_", 3.0
+NO_ORIGIN = "the images' publisher has not yet said who it is, and whether they are live. If that lasts, restart it"
 
 
 class Origin(Enum):
@@ -51,13 +50,13 @@ class OriginWatch:
         self._speakers: set[bytes] = set()
         self._cameras: set[bytes] = set()
         self._words: set[str] = set()
-        self._is_unnamed, self._new_s = False, 0.0
+        self._is_unnamed = False
         self._subscription: Subscription | None = None
         self._is_played, self._follows_clock = False, node.get_parameter("use_sim_time").value
         node.every(LOOK_PERIOD_S, self._look)
 
     def current(self, look: bool = True) -> Origin | None:
-        """None while a new publisher has not said what it is. Without a `look`, it is as a timer last found it."""
+        """None until a new publisher has said what it is. Without a `look`, it is as a timer last found it."""
         if look:
             self._look()
         if self._is_played:
@@ -65,7 +64,7 @@ class OriginWatch:
         if self._speakers:
             origin = next((each for each in Origin if each.value in self._words), None)
             return Origin.RECORDING if self._follows_clock and origin not in (None, Origin.SIMULATION) else origin
-        if self._is_unnamed and time.monotonic() < self._new_s + NAMING_S:
+        if self._is_unnamed:
             return None
         return Origin.RECORDING if self._follows_clock else Origin.OTHER_DRIVER
 
@@ -75,8 +74,7 @@ class OriginWatch:
         speakers = {bytes(each.endpoint_gid) for each in publishers_of(self._topic)}
         cameras = {bytes(each.endpoint_gid): each for topic in self._image_topics for each in publishers_of(topic)}
         is_new, self._cameras = bool(cameras.keys() - self._cameras), set(cameras)
-        self._new_s = time.monotonic() if is_new else self._new_s
-        self._is_unnamed = any(each.node_name == UNNAMED for each in cameras.values())
+        self._is_unnamed = not all(map(is_named, cameras.values()))
         has_player = any(each.node_name.startswith(BAG_PLAYER) for each in cameras.values())
         self._is_played = has_player or (self._is_played and not is_new)
         if speakers - self._speakers or (len(self._words) > 1 and speakers and speakers != self._speakers):

@@ -11,7 +11,7 @@ from capsule_pose_ros.devices.address import without_secrets
 from capsule_pose_ros.devices.products import PRODUCTS
 from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
 
-SIMULATOR, NO_MODEL = "sim", "none"
+SIMULATOR = "sim"
 
 
 def parameter(default: Any, help: str, choices: tuple[str, ...] = (), settable: bool = False) -> Any:
@@ -80,7 +80,9 @@ class PoseParameters(SharedParameters):
     )
     explore: bool = parameter(False, "Whether the model's map grows. Its files never change.", settable=True)
     save_to: str = parameter(
-        "", "The new folder for capsule/save_model. Empty: a dated one in ~/.ros/capsule_models.", settable=True
+        "",
+        "Where capsule/save_model and the node's end save a grown map. Empty: a dated folder, for the service alone.",
+        settable=True,
     )
     position_tolerance_m: float = parameter(
         0.0, "The largest 95% position bound to publish. 0: the model's.", settable=True

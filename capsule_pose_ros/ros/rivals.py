@@ -21,8 +21,17 @@ SETTLE_S = 1.0
 PROCESS_ID_BYTES = 12
 REMEDY = "Stop one, or give each graph a namespace:=NAME"
 
+# Discovery lists a publisher under this name until its node has introduced itself, which can take seconds.
+NAME_UNKNOWN = "_NODE_NAME_UNKNOWN_"
+
+
+def is_named(publisher: TopicEndpointInfo) -> bool:
+    return publisher.node_name != NAME_UNKNOWN
+
 
 def node_name(publisher: TopicEndpointInfo) -> str:
+    if not is_named(publisher):
+        return "a node whose name has yet to arrive"
     return f"{publisher.node_namespace.rstrip('/')}/{publisher.node_name}"
 
 

@@ -17,7 +17,6 @@ from capsule_pose_ros.ros.launch.parameter_file import read_parameter_file, refu
 from capsule_pose_ros.ros.nodes.camera_setup import set_up_camera
 from capsule_pose_ros.ros.parameters import (
     ARGUMENTS,
-    NO_MODEL,
     SIMULATOR,
     CameraParameters,
     GraphOptions,
@@ -29,7 +28,7 @@ from capsule_pose_ros.ros.parameters import (
     refuse_for_live_camera,
 )
 from capsule_pose_ros.ros.secret_source import SOURCE_VARIABLES, source_environment
-from capsule_pose_ros.runtime.resources import resource_path
+from capsule_pose_ros.runtime.resources import NO_MODEL, resource_path
 
 # With one_process, this executable runs those two nodes.
 JOINT, JOINED = "camera_pose_node", ("camera_node", "pose_node")

@@ -14,7 +14,8 @@ from capsule_pose_ros.ros.environment import ensure_tf2_msgs
 from capsule_pose_ros.ros.launch.graph import OPTIONAL, Graph
 
 FAILED_STATUS = 1
-EXIT_WAIT_S = 5.0
+# Enough for pose_node to save a large map.
+EXIT_WAIT_S = 30.0
 NO_RVIZ = "rviz:=true needs rviz2. Source a ROS 2 install that has it, or leave the argument out."
 # From Linux's prctl.h.
 PR_SET_PDEATHSIG = 1

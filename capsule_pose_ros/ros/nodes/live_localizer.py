@@ -14,7 +14,8 @@ from capsule_pose_ros.formats.model import Model, read_model, write_model
 from capsule_pose_ros.formats.world_frame import REPLAY_PREFIX
 from capsule_pose_ros.localization.localizer import ORGAN_TOLERANCES, Localizer
 from capsule_pose_ros.ros.environment import ros_home
-from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters
+from capsule_pose_ros.ros.parameters import PoseParameters
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 # Without a model, a localizer for this camera loads the kernels, so that the first frame need not wait for them.
 STAND_IN = CameraModel(250, 250, 150.0, 150.0, 124.5, 124.5)

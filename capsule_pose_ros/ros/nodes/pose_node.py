@@ -34,11 +34,11 @@ from capsule_pose_ros.ros.nodes.pose_output import PoseOutput
 from capsule_pose_ros.ros.nodes.prior_input import CONTRADICTS, PriorInput
 from capsule_pose_ros.ros.nodes.stamps import WRONG_AGE, HiddenDelay, StampGate
 from capsule_pose_ros.ros.nodes.status import State, Status
-from capsule_pose_ros.ros.origin import Origin, OriginWatch
-from capsule_pose_ros.ros.parameters import NO_MODEL, PoseParameters, refuse_for_live_camera
+from capsule_pose_ros.ros.origin import NO_ORIGIN, Origin, OriginWatch
+from capsule_pose_ros.ros.parameters import PoseParameters, refuse_for_live_camera
 from capsule_pose_ros.runtime.process import release_free_memory
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
-NO_ORIGIN = "the images' publisher has not yet said whether they are live"
 LENS_CORRECTED = "the calibration no longer fits the lens, and is being corrected. Run `capsule-pose calibrate camera`"
 # An image that is stamped this long ago is a recording, whoever sends it.
 RECORDED_AGE_NS = 60 * 10**9
@@ -77,6 +77,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self.images = ImageInput(self, self._on_frame, self._is_stereo)
         self.create_service(Trigger, "capsule/reset", self._reset)
         self.create_service(Trigger, "capsule/save_model", self._save_model)
+        self.closing.callback(self._save_at_the_end)
         self._describe("Ready with")
 
     def _on_frame(self, pair: Pair) -> None:
@@ -233,13 +234,23 @@ class PoseNode(GraphNode[PoseParameters]):
         return reply
 
     def _save_model(self, _: Trigger.Request, reply: Trigger.Response) -> Trigger.Response:
-        try:
-            path = live_localizer.save_map(self._localizer, self.settings.save_to, self._name_of)
-            reply.success, reply.message = True, str(path)
-            self.get_logger().info(f"Saved the map as the model {path}.")
-        except (InputError, OSError) as error:
-            reply.message = str(error)
+        reply.success, reply.message = self._save(self.settings.save_to)
         return reply
+
+    def _save_at_the_end(self) -> None:
+        """A grown map is not thrown away because `save_to` is taken: it then gets a dated folder."""
+        if self.settings.save_to and self._localizer.explores:
+            any(self._save(folder)[0] for folder in (self.settings.save_to, ""))
+
+    def _save(self, folder: str) -> tuple[bool, str]:
+        """Whether the map was saved, and where or why not."""
+        try:
+            path = live_localizer.save_map(self._localizer, folder, self._name_of)
+        except (InputError, OSError) as error:
+            self.get_logger().warning(f"The map was not saved. {error}")
+            return False, str(error)
+        self.get_logger().info(f"Saved the map as the model {path}.")
+        return True, str(path)
 
     def diagnose(self) -> Diagnosis:
         tolerances, pose_rate_hz = self._localizer.tolerances, self._poses.take_hz()

@@ -29,6 +29,8 @@ TOO_FAST = (
 )
 # The first pose after a gap has no velocity: it goes out as zero, with a variance that makes every filter ignore it.
 UNKNOWN_TWIST = np.zeros(6), 1e6 * np.eye(6)
+# An event is sent once, and the first can come before a subscriber has been discovered.
+EVENTS = QoSProfile(depth=10, durability=LATCHED.durability)
 
 
 class PoseOutput:
@@ -38,7 +40,7 @@ class PoseOutput:
         self._mounting, self._deadline = Mounting(settings), Deadline(settings.deadline_s)
         self._floor = np.diag(np.repeat([settings.position_sigma_floor_m, settings.rotation_sigma_floor_rad], 3) ** 2)
         self._advertise()
-        self._events = node.publisher(DiagnosticArray, topics.EVENT)
+        self._events = node.publisher(DiagnosticArray, topics.EVENT, EVENTS)
         self._tf = node.publisher(TFMessage, "/tf") if settings.publish_tf and settings.publish_pose_tf else None
         if settings.publish_tf:
             node.publisher(TFMessage, "/tf_static", LATCHED).publish(mounting_message(settings))

@@ -36,6 +36,7 @@ from capsule_pose_ros.ros.view.panel import Figures, Panel
 from capsule_pose_ros.ros.view.scene import Scene
 from capsule_pose_ros.ros.view.server import LocalServer
 from capsule_pose_ros.ros.view.trails import Trail
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 DEFAULT_PORT = 8080
 # Any nicer, and a browser that draws without a GPU would starve the view that it shows.
@@ -168,7 +169,7 @@ class ViewNode(Monitor):
                 self._camera = camera_from_info(deserialize_message(data, CameraInfo)) or self._camera
         if (camera := self._camera) and "pose_node" in self.statuses:
             model, grows = self.value("pose_node", "model"), self.value("pose_node", "explore") == "True"
-            self._wall.source = Source(None if model == "none" else model, grows, camera, self._lap)
+            self._wall.source = Source(None if model == NO_MODEL else model, grows, camera, self._lap)
             self._scene.show_field(2 * math.atan(camera.height / 2 / camera.fy), camera.width / camera.height)
 
     def _figures(self, fitted_errors: np.ndarray) -> Figures:

@@ -19,7 +19,6 @@ from capsule_pose_ros.ros.launch.graph import Graph, describe_graph
 from capsule_pose_ros.ros.launch.supervisor import Supervisor
 from capsule_pose_ros.ros.messages import status_values
 from capsule_pose_ros.ros.parameters import (
-    NO_MODEL,
     CameraParameters,
     GraphOptions,
     MocapParameters,
@@ -28,12 +27,15 @@ from capsule_pose_ros.ros.parameters import (
 )
 from capsule_pose_ros.ros.spinning import opened, spin
 from capsule_pose_ros.ros.tools.monitor import Monitor
+from capsule_pose_ros.runtime.resources import NO_MODEL
 
 PARTS = {"camera_node": "camera", "mocap_node": "mocap", "pose_node": "model"}
 VERDICTS = {DiagnosticStatus.OK: "ok", DiagnosticStatus.WARN: "warning", DiagnosticStatus.ERROR: "FAILED"}
 RELATIVE_TOPIC = re.compile(r"[A-Za-z]\w*(/[A-Za-z]\w*)*", re.ASCII)
 # Long enough for the first start on a machine, which compiles.
-START_TIMEOUT_S = 90.0
+START_TIMEOUT_S = 180.0
+# A report tells of one moment, and a busy machine can hold up a frame or a handshake. A real fault outlasts this.
+RECOVERY_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,10 @@ def _watch(graph: Graph, remaps: list[str], seconds: float) -> dict[str, Diagnos
             nonlocal deadline_s
             if all(name in monitor.statuses or process.poll() for name, process in supervisor.processes.items()):
                 deadline_s = min(deadline_s, time.monotonic() + seconds)
-            return time.monotonic() > deadline_s
+            has_error = any(each.level == DiagnosticStatus.ERROR for each in monitor.statuses.values())
+            return time.monotonic() > deadline_s + RECOVERY_S * has_error
 
         spin(monitor, is_done)
-        if not is_done():
+        if time.monotonic() < deadline_s:
             raise KeyboardInterrupt
         return monitor.statuses

@@ -21,9 +21,9 @@ from capsule_pose_ros.ros.cdr import stamp_ns
 from capsule_pose_ros.ros.launch.graph import Graph
 from capsule_pose_ros.ros.node import LATCHED, PatientSubscription, best_effort
 from capsule_pose_ros.ros.nodes.mounting import mounting_message
-from capsule_pose_ros.ros.origin import Origin, OriginWatch
+from capsule_pose_ros.ros.origin import NO_ORIGIN, Origin, OriginWatch
 from capsule_pose_ros.ros.parameters import MocapParameters, in_namespace
-from capsule_pose_ros.ros.rivals import SETTLE_S, node_name
+from capsule_pose_ros.ros.rivals import SETTLE_S, is_named, node_name
 from capsule_pose_ros.ros.tools.monitor import RECORDING_ENDED, Monitor
 
 # Two seconds or more of each stream, for when the disk stalls.
@@ -34,8 +34,6 @@ MOCAP_PATIENCE_S = 5.0
 MIN_FREE_BYTES = 200_000_000
 # A restarted node passes for a second publisher for a moment. A conflict that lasts longer than this is real.
 MAX_CONFLICT_S = 3 * SETTLE_S
-# DDS announces a publisher a moment before its node.
-UNKNOWN_NAME = "_NODE_NAME_UNKNOWN_"
 
 
 class Recorder(Monitor):
@@ -84,12 +82,13 @@ class Recorder(Monitor):
     def must_end(self) -> bool:
         """The source has ended, or another publisher has come to stay."""
         is_lasting = bool(self._conflict) and time.monotonic() - self._conflict_since_s > MAX_CONFLICT_S
-        return is_lasting or self.message("camera_node") == RECORDING_ENDED
+        return is_lasting or (self.message("camera_node") == RECORDING_ENDED and not self.awaits_mocap)
 
     @property
     def awaits_mocap(self) -> bool:
         """A tracker that has only just been found must not make a short recording fail."""
-        return self.elapsed_s < MOCAP_PATIENCE_S and not all(self._rates[topic].total for topic in self._body_topics)
+        is_heard = all(self._rates[topic].total for topic in self._body_topics)
+        return 0 < self.elapsed_s < MOCAP_PATIENCE_S and not is_heard
 
     def finish(self) -> str:
         """Closes the bag, and describes it."""
@@ -97,6 +96,7 @@ class Recorder(Monitor):
             cause = (
                 self._conflict
                 or self.message("camera_node")
+                or (self._origins.current() is None and NO_ORIGIN)
                 or f"nobody publishes {self.resolve_topic_name(topics.IMAGE)}"
             )
             raise InputError(f"No image arrived, so nothing was recorded: {cause}")
@@ -144,24 +144,28 @@ class Recorder(Monitor):
         self._rates[topic].count()
         if topic in (topics.IMAGE, topics.COMPRESSED_IMAGE):
             self._first_image_s = self._first_image_s or time.monotonic()
-        self._held.append((topic, kind, time.time_ns(), cdr))
+        # A reader judges stamps by the times of arrival, so those must not include a wait for the disk.
+        self._held.append((topic, kind, info["received_timestamp"] or time.time_ns(), cdr))
         if self._bag:
             self._write(self._bag)
 
     def _is_unmixed(self, topic: str) -> bool:
         """Whether this topic still has the one sender, and the images the one origin, with which the bag began."""
+        publishers, origin = self.get_publishers_info_by_topic(self.resolve_topic_name(topic)), self._origin()
+        # Asked last, so that a second publisher that has just come never passes for one that replaces the first.
         self._note_conflict()
-        if self._conflict or (origin := self._origins.current()) is None:
+        if self._conflict or origin is None:
             return False
-        # Another driver's images can arrive before this graph's own camera has started.
-        if origin is Origin.OTHER_DRIVER and "camera_node" in self._graph.nodes:
-            return False
-        for publisher in self.get_publishers_info_by_topic(self.resolve_topic_name(topic)):
-            sender = node_name(publisher), origin
-            if publisher.node_name != UNKNOWN_NAME and self._senders.setdefault(topic, sender) != sender:
+        for sender in ((node_name(each), origin) for each in publishers if is_named(each)):
+            if self._senders.setdefault(topic, sender) != sender:
                 first, now = (f"{name} ({each.value})" for name, each in (self._senders[topic], sender))
                 self._swap = self._conflict = f"{topic} came from {first}, and now comes from {now}"
         return not self._conflict
+
+    def _origin(self) -> Origin | None:
+        """Another driver's images can arrive before this graph's own camera has started."""
+        origin = self._origins.current()
+        return None if origin is Origin.OTHER_DRIVER and "camera_node" in self._graph.nodes else origin
 
     def _note_conflict(self) -> None:
         if not self._conflict:
@@ -195,10 +199,9 @@ class Recorder(Monitor):
 
     def _tend(self) -> None:
         self._note_conflict()
-        # Not before mocap_node has been discovered, or the first frames would have no poses.
-        if not self._streams and (
-            not self._body_topics or self.count_publishers(self.resolve_topic_name(topics.RAW_CAPSULE))
-        ):
+        # A recording plays once it has a subscriber. By then its first frames must have an origin and poses.
+        has_mocap = not self._body_topics or self.count_publishers(self.resolve_topic_name(topics.RAW_CAPSULE))
+        if not self._streams and has_mocap and self._origin():
             self._subscribe_to_streams()
         if self.elapsed_s < CHOICE_S:
             return
