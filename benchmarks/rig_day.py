@@ -22,14 +22,14 @@ from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import check_output
 from capsule_pose_ros.formats.messages import frame_from_message, pose_from_message, stamp_ns
 from capsule_pose_ros.formats.rig import read_rig
-from capsule_pose_ros.ros.environment import stay_on_this_machine, tune_process
+from capsule_pose_ros.ros.environment import take_own_domain, tune_process
 from capsule_pose_ros.simulation import rig as secrets
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.motion import CameraPath
 from capsule_pose_ros.simulation.rig import SimulatedRig
 
 TARGETS = {"offset_mm": 0.3, "offset_deg": 0.3, "latency_ms": 2.0, "stamp_ms": 2.0, "live_median_mm": 1.0}
-START_TIMEOUT_S = 120.0
+START_TIMEOUT_S = 300.0
 
 
 class ToAndFro(CameraPath):
@@ -61,7 +61,10 @@ def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[st
     from sensor_msgs.msg import Image
     from std_msgs.msg import Float64
 
-    images, poses, reported_m, ready_ns = {}, {}, [], []
+    images, poses, reported_m, statuses = {}, {}, [], []
+
+    def start_ns() -> int:
+        return max(statuses[0][0], min(images)) + 10**9
 
     def on_image(message: Image) -> None:
         frame = frame_from_message(message)
@@ -70,23 +73,27 @@ def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[st
     def on_pose(message: PoseStamped) -> None:
         poses[stamp_ns(message.header.stamp)] = pose_from_message(message.pose) @ LINK_T_OPTICAL
 
+    def on_status(status: DiagnosticStatus) -> None:
+        """From the first image that was localized, whether or not the capsule was found in it."""
+        if (state := status.message.partition(":")[0]) in ("tracking", "lost"):
+            statuses.append((time.time_ns(), state == "tracking"))
+
     tune_process()
     rclpy.init()
     node = rclpy.create_node("rig_day")
     node.create_subscription(Image, "camera/image_raw", on_image, 50)
     node.create_subscription(PoseStamped, "capsule/pose", on_pose, 50)
     node.create_subscription(Float64, "mocap/position_error", lambda message: reported_m.append(message.data), 50)
-    node.create_subscription(DiagnosticStatus, "capsule/status", lambda _: ready_ns.append(time.time_ns()), 1)
+    node.create_subscription(DiagnosticStatus, "capsule/status", on_status, 50)
     give_up_s = time.monotonic() + START_TIMEOUT_S + seconds
-    # Scoring starts a second after both nodes are up, whether or not the capsule has been found by then.
-    while not (ready_ns and images and time.time_ns() > max(ready_ns[0], min(images)) + (seconds + 2) * 1e9):
+    # Scoring starts a second after the camera and the localizer have been heard.
+    while not (statuses and images and reported_m and time.time_ns() > start_ns() + (seconds + 1) * 1e9):
         if graph.poll() is not None or time.monotonic() > give_up_s:
             raise SystemExit("The live graph did not run.")
         rclpy.spin_once(node, timeout_sec=0.1)
     rclpy.shutdown()
 
-    start_ns = max(ready_ns[0], min(images)) + 10**9
-    stamps = [stamp for stamp in images if 0 <= stamp - start_ns < seconds * 1e9]
+    stamps = [stamp for stamp in images if 0 <= stamp - start_ns() < seconds * 1e9]
     posed = [stamp for stamp in stamps if stamp in poses]
     truth = (secrets.MOCAP_T_PHANTOM.inverse() @ rig.camera_pose(images[stamp]) for stamp in posed)
     errors = pose_errors(Trajectory.from_poses(posed, map(poses.get, posed)), Trajectory.from_poses(posed, truth))
@@ -95,6 +102,7 @@ def watch(graph: subprocess.Popen, rig: SimulatedRig, seconds: float) -> dict[st
         "stamp_ms": np.median([abs(stamp - images[stamp]) for stamp in stamps]) / 1e6,
         "live_frames": len(stamps),
         "live_share_published": len(posed) / len(stamps),
+        "live_share_tracking": np.mean([is_tracking for at_ns, is_tracking in statuses if at_ns > start_ns()]),
         "live_median_mm": median_m * 1e3,
         "live_median_deg": np.degrees(median_rad),
         "live_worst_published_mm": errors[0].max(initial=0) * 1e3,
@@ -130,7 +138,8 @@ def run_day(options: argparse.Namespace) -> dict[str, float]:
         rig.show_stomach(capsule(options.seed + 1))
         settings = f"{devices(rig)} calibration:=camera.yaml rig:=rig.yaml model:=my_phantom"
         # On a busy machine `doctor` rightly objects to the frame rate, so its verdict is shown but not required.
-        succeeds(f"doctor {settings}")
+        if not options.stretch:
+            succeeds(f"doctor {settings}")
         with subprocess.Popen(command(f"localize {settings}"), cwd=options.out) as graph:
             try:
                 live = watch(graph, rig, options.live_seconds)
@@ -160,8 +169,7 @@ def main() -> int:
     options.out.mkdir(parents=True, exist_ok=True)
     # The stand-in must stay off a lab's network, and must not pick up the calibration of its real camera.
     os.environ["ROS_HOME"] = str(options.out.resolve() / "ros")
-    os.environ["ROS_DOMAIN_ID"] = str(1 + os.getpid() % 101)
-    stay_on_this_machine()
+    take_own_domain()
 
     figures = {name: round(float(value), 3) for name, value in run_day(options).items()}
     (options.out / "figures.json").write_text(json.dumps(figures, indent=2))

@@ -1,5 +1,6 @@
 """What all tests share: ROS traffic that stays on this machine, a short recording with a known answer, and its bags."""
 
+import gc
 import os
 import signal
 from dataclasses import replace
@@ -14,13 +15,9 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
-from capsule_pose_ros.ros.environment import stay_on_this_machine
+from capsule_pose_ros.ros.environment import take_own_domain
 
-# Domains 1 to 101 have ports below Linux's ephemeral range; a lab's own graph is usually in 0.
-# Each of pytest-xdist's workers takes a domain after that of the process that started it.
-_worker = os.environ.get("PYTEST_XDIST_WORKER")
-os.environ["ROS_DOMAIN_ID"] = str(1 + (os.getppid() + 1 + int(_worker[2:]) if _worker else os.getpid()) % 101)
-stay_on_this_machine()
+take_own_domain()
 # A shell's background job ignores SIGINT, and its children would inherit that: `ros2 launch` could not be stopped.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -36,12 +33,20 @@ def browser():
         yield opened
 
 
+@pytest.fixture
+def no_pauses():
+    """For a test whose threads play a device: a full collection of all that earlier tests left can take a second."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 def pytest_addoption(parser):
     parser.addoption("--require-ros", action="store_true", help="fail if a test is skipped for want of ROS")
 
 
 def pytest_sessionfinish(session):
-    if _worker or not session.config.getoption("--require-ros"):
+    if os.environ.get("PYTEST_XDIST_WORKER") or not session.config.getoption("--require-ros"):
         return
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     for report in terminal.stats.get("skipped", []):

@@ -4,10 +4,10 @@ import pytest
 
 
 @pytest.fixture
-def until():
+def until(no_pauses):
     """Calls a function until its result is true, and gives that result."""
 
-    def wait(condition, timeout_s=30):
+    def wait(condition, timeout_s=120):
         deadline_s = time.monotonic() + timeout_s
         while not (result := condition()):
             assert time.monotonic() < deadline_s, "the condition never came true"
@@ -18,7 +18,7 @@ def until():
 
 
 @pytest.fixture
-def grab():
+def grab(no_pauses):
     """Starts a grabber on a source's name, and closes it after the test."""
     from capsule_pose_ros.devices.capture import CaptureSettings
     from capsule_pose_ros.devices.grabber import Grabber

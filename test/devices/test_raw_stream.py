@@ -1,6 +1,8 @@
 import os
 import socket
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -59,16 +61,19 @@ def test_a_slow_consumer_gets_the_newest_frame_and_drops_are_counted(relay, grab
         assert (grabber.dropped, grabber.take(0), grabber.problem) == (7, None, "")
 
 
-def test_frames_that_a_stall_held_up_are_left_out(relay, grab):
-    grabber, start_s, values = grab(relay[1], rate_hz=25), time.monotonic(), []
+def test_frames_that_a_stall_held_up_are_left_out(relay, grab, until, monkeypatch):
+    clock = SimpleNamespace(monotonic=time.monotonic)
+    monkeypatch.setattr(raw_stream, "time", clock)
+    grabber, start_ns, values = grab(relay[1], rate_hz=25), time.time_ns(), []
     with relay[0].accept()[0] as link:
         for value in range(60):
             held_up_s = 1.8 + (value - 20) * 0.004 if value >= 20 else 0
-            time.sleep(max(start_s + max(value / 25, held_up_s) - time.monotonic(), 0))
+            clock.time_ns = partial(int, start_ns + round(max(value / 25, held_up_s) * 1e9))
             link.sendall(bgra(value))
-            if capture := grabber.take(0.003):
+            until(lambda count=value + 1: grabber.received + grabber.source.withheld == count)
+            if capture := grabber.take(0):
                 values.append(capture.image_bgr[0, 0, 0])
-    assert min(values) < 20 and max(values) > 48 and not set(values) & set(range(20, 42))
+    assert values[:20] == list(range(20)) and values[-1] == 59 and not set(values) & set(range(20, 42))
 
 
 def test_a_short_frame_is_dropped_and_a_vanished_relay_is_found_again(relay, grab, until):

@@ -1,4 +1,8 @@
-"""Real processes on real DDS, each test in a namespace of its own. ROS is imported only where a test asks for it."""
+"""Real processes on real DDS, each test in a namespace of its own. ROS is imported only where a test asks for it.
+
+Discovery can take seconds, messages on two topics arrive in any order, and a busy node skips frames. So a test waits
+for what it asserts, judges a message by its stamp, and uses `Camera.step` where it needs one particular frame.
+"""
 
 import itertools
 import json
@@ -10,22 +14,27 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
 
 import cv2
+import numpy as np
 import pytest
 
 from capsule_pose_ros.core.frame import Frame
-from capsule_pose_ros.core.pose import LINK_T_OPTICAL
+from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.formats.camera_yaml import format_camera
 from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.formats.model import find_model
 from capsule_pose_ros.formats.rig import Rig, format_rig
 from capsule_pose_ros.formats.run import write_run
 from capsule_pose_ros.formats.world_frame import SIMULATED_WORLD_FRAME_ID
+from capsule_pose_ros.ros.environment import use_transport_profile
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
-PATIENCE_S = 120
+PATIENCE_S = 300
 _numbers = itertools.count()
 
 
@@ -39,38 +48,49 @@ class Process(subprocess.Popen):
     def output(self):
         return self.log.read_text()
 
+    @property
+    def children(self):
+        """The words of each child's command, by its process id."""
+        commands = {}
+        for pid in Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split():
+            with suppress(OSError):
+                commands[int(pid)] = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+        return commands
+
+    def wait(self, timeout=PATIENCE_S):
+        return super().wait(timeout)
+
     def stop(self, number=signal.SIGINT):
         """As from a terminal, which signals the whole group."""
         os.killpg(self.pid, number)
-        return self.wait(PATIENCE_S)
+        return self.wait()
 
 
 class Lab:
     """Starts processes, and talks to them through a node of its own."""
 
     def __init__(self, folder):
-        import rclpy
-        from rclpy.executors import SingleThreadedExecutor
+        # rclpy's executor can die when another thread destroys a publisher.
+        from capsule_pose_ros.ros.executor import QuickExecutor
 
         self.folder, self.namespace, self.processes = folder, f"/test_{os.getpid()}_{next(_numbers)}", []
-        self.context, self.closing, self.threads = rclpy.Context(), threading.Event(), []
-        self.context.init(initialize_logging=False)
-        self.node = rclpy.create_node("probe", namespace=self.namespace, context=self.context, enable_rosout=False)
-        self.others = []
-        executor = SingleThreadedExecutor(context=self.context)
-        executor.add_node(self.node)
-        self.repeat(lambda: executor.spin_once(0.05), 0)
+        self.closing, self.threads, self._nodes = threading.Event(), [], []
+        self.node = self.other_node("probe")
+        self._executor = QuickExecutor([self.node])
+        self.repeat(lambda: self._executor.run(self.closing.is_set), 0)
 
     def close(self):
         self.closing.set()
+        self._executor.wake()
         for process in self.processes:
             if process.poll() is None:
                 process.terminate()
         for each in self.threads:
             each.join()
         for process in self.processes:
-            process.wait(PATIENCE_S)
-        for node in (self.node, *self.others):
+            process.wait()
+        self._executor.shutdown()
+        for node in self._nodes:
             node.destroy_node()
             node.context.shutdown()
 
@@ -111,10 +131,15 @@ class Lab:
         """A node that only publishes, in a DDS participant of its own, as another process's would be."""
         import rclpy
 
+        from capsule_pose_ros.ros.node import LeanNode
+
         context = rclpy.Context()
-        context.init(initialize_logging=False)
-        self.others.append(rclpy.create_node(name, namespace=self.namespace, context=context, enable_rosout=False))
-        return self.others[-1]
+        # The nodes under test must find the profile by themselves.
+        with patch.dict(os.environ):
+            use_transport_profile()
+            context.init(initialize_logging=False)
+            self._nodes.append(LeanNode(name, namespace=self.namespace, context=context, enable_rosout=False))
+        return self._nodes[-1]
 
     def frame(self, name):
         return f"{self.namespace[1:]}/{name}"
@@ -126,7 +151,7 @@ class Lab:
 
     def refusal(self, process):
         """The output of a process that must end with status 1. Other waits no longer take that for a failure."""
-        assert process.wait(PATIENCE_S) == 1, process.output
+        assert process.wait() == 1, process.output
         assert "Traceback" not in process.output
         self.processes.remove(process)
         return process.output
@@ -174,6 +199,15 @@ class Lab:
         self.wait(lambda: len(messages) >= start + count)
         return messages[start : start + count]
 
+    def wait_for_later(self, messages, since_ns, count=1):
+        """The first `count` messages that are stamped after that time."""
+
+        def later():
+            found = [each for each in list(messages) if stamp_ns(each.header.stamp) > since_ns]
+            return len(found) >= count and found[:count]
+
+        return self.wait(later)
+
     @staticmethod
     def by_stamp(messages):
         return {stamp_ns(message.header.stamp): message for message in list(messages)}
@@ -181,15 +215,25 @@ class Lab:
 
 @dataclass
 class Clip:
-    """A second of simulated video."""
+    """Simulated video. The `circuit` adds a way back, with images of its own: repeated ones would pass for a freeze."""
 
     capsule: SimulatedCapsule
     frames: list[Frame]
     truth: object
+    circuit: list[tuple[Frame, Pose]]
+
+    @classmethod
+    def film(cls, count, **options):
+        capsule = SimulatedCapsule(seed=1001, **options)
+        stamps_ns = capsule.stamps_ns(count) + 5 * 10**9
+        back_ns = (stamps_ns[:-1] + np.diff(stamps_ns) // 2)[::-1]
+        frames = list(capsule.frames([*stamps_ns, *back_ns]))
+        circuit = [(frame, capsule.path.pose(frame.stamp_ns * 1e-9)) for frame in frames]
+        return cls(capsule, frames[:count], capsule.path.trajectory(stamps_ns), circuit)
 
 
 class Camera:
-    """Publishes the clip, forwards and backwards without end. `truth` has `world_T_link` for each stamp sent."""
+    """Publishes the clip's circuit without end. `truth` has `world_T_link` for each stamp sent."""
 
     def __init__(self, lab, clip, qos=5, compressed=False):
         from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -198,25 +242,49 @@ class Camera:
         self.images = lab.node.create_publisher(kind, topic, qos)
         self.infos = lab.node.create_publisher(CameraInfo, "camera/camera_info", qos)
         self.lab, self.clip, self.model, self.truth = lab, clip, clip.capsule.camera, {}
-        self.change, self.is_on = None, True
-        forwards = list(range(len(clip.frames)))
-        self._order = itertools.cycle(forwards + forwards[-2:0:-1])
+        self.change, self.period_s = None, 0.04
+        self._circuit = itertools.cycle(clip.circuit)
 
-    def send(self, change=None, image_bgr=None):
+    def send(self, change=None, image_bgr=None, stamp=None):
         """`change(message, image_bgr)` returns the message to send in its place."""
         from capsule_pose_ros.ros.messages import header, image_message, info_message
 
-        index, stamp = next(self._order), time.time_ns()
-        image_bgr = self.clip.frames[index].image_bgr if image_bgr is None else image_bgr
-        self.truth[stamp] = self.clip.truth.pose(index) @ LINK_T_OPTICAL.inverse()
+        stamp = stamp or time.time_ns()
+        if image_bgr is None:
+            frame, world_T_camera = next(self._circuit)
+            image_bgr, self.truth[stamp] = frame.image_bgr, world_T_camera @ LINK_T_OPTICAL.inverse()
         message = image_message(header(stamp, "camera_optical_frame"), image_bgr)
         self.infos.publish(info_message(message.header, self.model, 250, 250))
         self.images.publish(change(message, image_bgr) if change else message)
         return stamp
 
     def stream(self, period_s=0.04):
-        self.lab.repeat(lambda: self.is_on and self.send(self.change), period_s)
+        """A `period_s` of None pauses it."""
+        self.period_s = period_s
+
+        def send():
+            if period_s := self.period_s:
+                self.send(self.change)
+            self.lab.closing.wait(period_s or 0.04)
+
+        self.lab.repeat(send, 0)
         return self
+
+    def connect(self, period_s):
+        """Instead of `stream`: sends black images until pose_node handles them. It must allow any age."""
+        from sensor_msgs.msg import Image
+
+        self._handled, self._step_ns = self.lab.listen(Image, "capsule/image"), round(period_s * 1e9)
+        self.black = np.zeros((250, 250, 3), np.uint8)
+        self.lab.wait(lambda: self.send(image_bgr=self.black) and (time.sleep(0.1) or self._handled))
+        self._stamp = time.time_ns()
+        return self
+
+    def step(self, image_bgr=None):
+        """Sends an image that is stamped one period after the last, and waits until pose_node has handled it."""
+        self._stamp = self.send(image_bgr=image_bgr, stamp=self._stamp + self._step_ns)
+        self.lab.wait(lambda: self._stamp in self.lab.by_stamp(self._handled[-1:]))
+        return self._stamp
 
 
 class MjpegServer:
@@ -230,8 +298,7 @@ class MjpegServer:
         self.server.settimeout(0.01)
         self.address = f"127.0.0.1:{self.server.getsockname()[1]}"
         self.lag_s, self.requests, self._client, self._queue = 0.0, [], None, []
-        jpegs = [cv2.imencode(".jpg", frame.image_bgr)[1].tobytes() for frame in clip.frames]
-        self._jpegs = itertools.cycle(jpegs + jpegs[-2:0:-1])
+        self._jpegs = itertools.cycle([cv2.imencode(".jpg", each.image_bgr)[1].tobytes() for each, _ in clip.circuit])
         calibration, rig = lab.folder / "camera.yaml", lab.folder / "rig.yaml"
         calibration.write_text(format_camera(clip.capsule.camera))
         rig.write_text(format_rig(Rig(camera_latency_ns=1_000_000)))
@@ -270,10 +337,18 @@ def live_camera(lab, clip, rig_model):
     camera.server.close()
 
 
-@pytest.fixture
-def lab(tmp_path):
+@pytest.fixture(scope="session")
+def compiled(clip):
+    """No node should have to compile while a test, or another node, waits for it."""
     pytest.importorskip("rclpy")
     pytest.importorskip("tf2_msgs")
+    from capsule_pose_ros.localization.warm_up import load_kernels
+
+    load_kernels(mapping=True)
+
+
+@pytest.fixture
+def lab(tmp_path, compiled, no_pauses):
     lab = Lab(tmp_path)
     yield lab
     lab.close()
@@ -282,9 +357,7 @@ def lab(tmp_path):
 
 @pytest.fixture(scope="session")
 def clip():
-    capsule = SimulatedCapsule(seed=1001)
-    stamps_ns = capsule.stamps_ns(44) + 5 * 10**9
-    return Clip(capsule, list(capsule.frames(stamps_ns)), capsule.path.trajectory(stamps_ns))
+    return Clip.film(44)
 
 
 @pytest.fixture(scope="session")
@@ -296,9 +369,7 @@ def run_folder(clip, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stereo_clip():
-    capsule = SimulatedCapsule(seed=1001, baseline_m=0.004)
-    stamps_ns = capsule.stamps_ns(24) + 5 * 10**9
-    return Clip(capsule, list(capsule.frames(stamps_ns)), capsule.path.trajectory(stamps_ns))
+    return Clip.film(24, baseline_m=0.004)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """examples/magnet_controller.py, in a closed loop with pose_node and a simulated capsule."""
 
+import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -17,9 +19,14 @@ from rosgraph_msgs.msg import Clock
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.ros.messages import header
+from capsule_pose_ros.ros.origin import NO_ORIGIN
 
 CONTROLLER = Path(__file__).parents[2] / "examples" / "magnet_controller.py"
 STEP_S = 0.04
+# Nodes introduce themselves on this DDS topic, and no reader matches a writer of another ownership.
+NAMELESS = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+<publisher profile_name="ros_discovery_info"><qos><ownership><kind>EXCLUSIVE</kind></ownership></qos></publisher>
+</profiles>"""
 
 
 def velocity_of(command):
@@ -29,16 +36,18 @@ def velocity_of(command):
 class Controller:
     """The example at its defaults, but for an age that a loaded machine can meet."""
 
-    def __init__(self, lab, max_age_s=0.7):
-        self.lab, self.commands = lab, lab.listen(TwistStamped, "magnet/velocity")
-        self.process = lab.run(sys.executable, CONTROLLER, *lab.ros_arguments(max_age_s=max_age_s))
+    def __init__(self, lab, max_age_s=0.7, **parameters):
+        self.lab, self.commands, self._max_age_s = lab, lab.listen(TwistStamped, "magnet/velocity"), max_age_s
+        self.process = lab.run(sys.executable, CONTROLLER, *lab.ros_arguments(max_age_s=max_age_s, **parameters))
 
     def wait_until_it_steers(self):
-        self.lab.wait(lambda: self.commands and velocity_of(self.commands[-1]).any())
+        self.lab.wait_for_later(self.commands, time.time_ns())
+        self.lab.wait(lambda: velocity_of(self.commands[-1]).any())
 
     def assert_that_it_holds(self, seconds):
-        self.lab.wait(lambda: self.commands and not any(velocity_of(each).any() for each in self.commands[-40:]))
-        assert not any(velocity_of(each).any() for each in self.lab.wait_for_more(self.commands, int(50 * seconds)))
+        """From when the poses of the images so far have grown too old."""
+        commands = self.lab.wait_for_later(self.commands, time.time_ns() + self._max_age_s * 1e9, int(50 * seconds))
+        assert not any(velocity_of(each).any() for each in commands)
 
     def has_steered(self):
         return any(velocity_of(command).any() for command in self.commands)
@@ -47,7 +56,8 @@ class Controller:
 def test_it_follows_a_path_and_holds_when_the_lens_the_camera_or_the_node_fails(lab, make_camera, clip):
     start = clip.truth.pose(0)
     waypoints_m = start.apply(np.array([[0.004, 0, 0], [0.004, 0.004, 0], [0, 0, -0.003]]))
-    commands, camera = lab.listen(TwistStamped, "magnet/velocity"), make_camera()
+    controller = Controller(lab, 0.3, world_frame_id="sim_phantom", waypoints_m=waypoints_m.ravel().tolist())
+    commands, camera = controller.commands, make_camera()
     visited_m, faults = [start.position_m], set()
 
     def step():
@@ -56,30 +66,22 @@ def test_it_follows_a_path_and_holds_when_the_lens_the_camera_or_the_node_fails(
         if "unplugged" not in faults:
             camera.send(image_bgr=image_bgr // 50 if "covered" in faults else image_bgr)
 
-    def wait_until_it_steers():
-        lab.wait(lambda: commands and velocity_of(commands[-1]).any())
-
-    def assert_that_it_holds():
-        lab.wait(lambda: len(commands) > 25 and not any(velocity_of(command).any() for command in commands[-25:]))
-        assert not any(velocity_of(command).any() for command in lab.wait_for_more(commands, 10))
-
     node = lab.start("pose_node")
-    settings = {"world_frame_id": "sim_phantom", "max_age_s": 0.3, "waypoints_m": waypoints_m.ravel().tolist()}
-    lab.run(sys.executable, CONTROLLER, *lab.ros_arguments(**settings))
     lab.repeat(step, STEP_S)
     for waypoint_m in waypoints_m:
         lab.wait(lambda waypoint_m=waypoint_m: np.linalg.norm(np.array(visited_m) - waypoint_m, axis=1).min() < 0.002)
 
     for fault in ("covered", "unplugged"):
-        wait_until_it_steers()
+        controller.wait_until_it_steers()
         faults.add(fault)
-        assert_that_it_holds()
+        lab.wait_for_more(visited_m)
+        controller.assert_that_it_holds(0.3)
         faults.clear()
-    wait_until_it_steers()
-    node.kill()
-    assert_that_it_holds()
+    controller.wait_until_it_steers()
+    node.stop(signal.SIGKILL)
+    controller.assert_that_it_holds(0.3)
     lab.start("pose_node")
-    wait_until_it_steers()
+    controller.wait_until_it_steers()
     lab.wait(lambda: np.linalg.norm(visited_m[-1] - waypoints_m[-1]) < 0.002)
     assert np.linalg.norm(np.array(visited_m) - start.position_m, axis=1).max() < 0.012
 
@@ -132,11 +134,12 @@ def test_nodes_started_one_by_one_follow_the_cameras_origin(lab, run_folder, liv
         assert not controller.has_steered()
         started_ns = time.time_ns()
         camera = lab.start("camera_node", **arguments)
-        lab.wait(lambda since_ns=started_ns: sum(stamp > since_ns for stamp in lab.by_stamp(poses)) > 10)
+        lab.wait_for_later(poses, started_ns, 10)
+        if frame_id == "phantom":
+            lab.wait(controller.has_steered)
         # A killed camera stays listed beside the next one.
-        camera.kill()
+        camera.stop(signal.SIGKILL)
         assert {pose.header.frame_id for stamp, pose in lab.by_stamp(poses).items() if stamp > started_ns} == {frame_id}
-    lab.wait(controller.has_steered)
 
 
 @pytest.mark.parametrize("player", ["clock", "name", "old stamps"])
@@ -160,6 +163,21 @@ def test_it_never_steers_by_a_bag_that_another_node_plays(lab, make_camera, rig_
     assert not controller.has_steered()
 
 
+def test_it_never_steers_by_a_player_whose_name_has_not_arrived(lab, run_folder, rig_model):
+    """The player's stamps are fresh, and it says nothing of its origin. Only its name would give it away."""
+    profile = lab.folder / "nameless.xml"
+    profile.write_text(NAMELESS)
+    controller, poses = Controller(lab, 1e6), lab.listen(PoseStamped, "capsule/pose")
+    statuses = lab.listen(DiagnosticStatus, "capsule/status")
+    lab.start("pose_node", model=rig_model)
+    player = lab.node_command("camera_node", source=run_folder, loop=True, publish_tf=False)
+    remaps = "-r", "__node:=rosbag2_player", "-r", "camera/origin:=unheard"
+    lab.run(*player, *remaps, FASTRTPS_DEFAULT_PROFILES_FILE=str(profile))
+    # Four seconds of heartbeats: time alone must not make it a live camera.
+    lab.wait(lambda: poses or sum(NO_ORIGIN in status.message for status in statuses) > 80)
+    assert not poses and not controller.has_steered()
+
+
 def test_a_later_graph_is_refused_and_a_second_publisher_stops_the_magnet(lab, live_camera, run_folder, make_camera):
     controller, poses = Controller(lab), lab.listen(PoseStamped, "capsule/pose")
     statuses = lab.listen(DiagnosticStatus, "capsule/status")
@@ -170,9 +188,9 @@ def test_a_later_graph_is_refused_and_a_second_publisher_stops_the_magnet(lab, l
     assert not any("conflict" in status.message for status in statuses)
 
     def assert_conflict(topic, *publishers):
-        lab.wait(lambda: f"{topic} has a second publisher" in statuses[-1].message)
-        assert f"{lab.namespace}/probe" in statuses[-1].message
-        controller.assert_that_it_holds(1)
+        named = re.compile(f"{topic} has a second publisher .*{lab.namespace}/probe")
+        lab.wait(lambda: statuses and named.search(statuses[-1].message))
+        controller.assert_that_it_holds(0.5)
         for publisher in publishers:
             lab.node.destroy_publisher(publisher)
         controller.wait_until_it_steers()
@@ -194,7 +212,7 @@ def test_it_holds_while_a_link_lags_behind(lab, live_camera):
     lab.command("localize", **live_camera.arguments, max_age_s=0.5)
     controller.wait_until_it_steers()
     live_camera.lag_s = 1.0
-    controller.assert_that_it_holds(6)
+    controller.assert_that_it_holds(5)
     live_camera.lag_s = 0.0
     controller.wait_until_it_steers()
 

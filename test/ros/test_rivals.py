@@ -15,6 +15,7 @@ from sensor_msgs.msg import Image
 from tf2_msgs.msg import TFMessage
 
 from capsule_pose_ros.ros.node import LATCHED
+from capsule_pose_ros.ros.rivals import SETTLE_S
 
 
 def test_two_drivers_of_one_name_are_told_from_a_restarted_one(lab, make_camera):
@@ -27,10 +28,10 @@ def test_two_drivers_of_one_name_are_told_from_a_restarted_one(lab, make_camera)
     second.images = lab.other_node("probe").create_publisher(Image, "camera/image_raw", 5)
     second.infos = first.infos
     second.stream(0.05)
-    lab.wait(lambda: "camera/image_raw has a second publisher" in statuses[-1].message)
-    time.sleep(3)
+    lab.wait(lambda: statuses and "camera/image_raw has a second publisher" in statuses[-1].message)
+    time.sleep(2 * SETTLE_S)
     assert not set(second.truth) & set(lab.by_stamp(poses))
-    first.is_on = False
+    first.period_s = None
     lab.wait(lambda: set(second.truth) & set(lab.by_stamp(poses)))
 
 
@@ -64,12 +65,11 @@ def test_a_replays_truth_has_the_replays_frame_and_stops_beside_a_second_one(lab
     lab.start("mocap_node")
     lab.start("camera_node", source=run_folder, loop=True)
     for topic in ("camera/truth", "mocap/pose"):
-        lab.wait_for_more(truths, 10)
+        lab.wait_for_later(truths, time.time_ns(), 10)
         intruder = lab.node.create_publisher(PoseStamped, topic, 1)
         lab.wait(lambda topic=topic: f"{topic} has a second publisher" in diagnostics["message"])
-        time.sleep(0.5)
-        count = len(truths)
+        named_ns = time.time_ns()
         time.sleep(1)
-        assert len(truths) == count
+        assert max(lab.by_stamp(truths)) < named_ns
         lab.node.destroy_publisher(intruder)
     assert {truth.header.frame_id for truth in truths} == {"replay_phantom"}

@@ -15,11 +15,6 @@ from sensor_msgs.msg import CameraInfo
 SECRET = "sesame4711"
 
 
-def command_lines(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    return [Path(f"/proc/{pid}/cmdline").read_text() for pid in (process.pid, *children)]
-
-
 @pytest.mark.parametrize("way", ["localize", "record", "node", "node's file"])
 def test_a_password_reaches_the_camera_and_nobody_else(lab, live_camera, way):
     source = f"http://lab:{SECRET}@{live_camera.address}/stream?token={SECRET}"
@@ -34,16 +29,14 @@ def test_a_password_reaches_the_camera_and_nobody_else(lab, live_camera, way):
         process = lab.run(*lab.node_command("camera_node"), "--params-file", lab.folder / "p.yaml")
     else:
         process = lab.command(way, *([lab.folder / "bag"] if way == "record" else []), **arguments)
-    client = lab.node.create_client(GetParameters, "camera_node/get_parameters")
-    lab.wait(lambda: infos and diagnostics["message"] and client.service_is_ready())
-    reply = client.call_async(GetParameters.Request(names=["source"]))
-    lab.wait(reply.done)
+    lab.wait(lambda: infos and diagnostics["message"])
+    reply = lab.call(GetParameters, "camera_node/get_parameters", names=["source"])
 
     assert base64.b64encode(f"lab:{SECRET}".encode()) in live_camera.requests[0]
     assert f"token={SECRET}".encode() in live_camera.requests[0]
-    assert reply.result().values[0].string_value == f"http://{live_camera.address}/stream"
+    assert reply.values[0].string_value == f"http://{live_camera.address}/stream"
     logs = [path.read_text() for path in lab.folder.rglob("*.log")]
-    assert SECRET not in str([heard, command_lines(process), logs])
+    assert SECRET not in str([heard, Path(f"/proc/{process.pid}/cmdline").read_text(), process.children, logs])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CameraInfo
 
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL
-from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
+from capsule_pose_ros.formats.messages import pose_from_message
 from capsule_pose_ros.formats.recording import read_recording
 from capsule_pose_ros.formats.stereo import format_stereo
 
@@ -27,7 +27,7 @@ class RawCameras:
         self.servers = [socket.create_server(("127.0.0.1", 0)) for _ in views]
         self.addresses = [f"tcp://127.0.0.1:{server.getsockname()[1]}" for server in self.servers]
         self.unplugged, self._clients, self._views = None, {}, views
-        self._frames = itertools.cycle(clip.frames + clip.frames[-2:0:-1])
+        self._frames = itertools.cycle(frame for frame, _ in clip.circuit)
         calibration = lab.folder / "camera.yaml"
         texts = format_stereo(replace(clip.capsule.camera, readout_s=0.0001), clip.capsule.right)
         for path, text in zip((calibration, lab.folder / "camera_right.yaml"), texts, strict=True):
@@ -61,8 +61,7 @@ def test_either_of_two_sources_carries_on_alone_in_one_process(lab, stereo_clip,
 
     for cameras.unplugged, side in enumerate(("left", "right")):
         lab.wait(lambda side=side: f"no usable {side}" in of_pose["message"] and f"{side} cam" in of_camera["message"])
-        since_ns = time.time_ns()
-        lab.wait(lambda since_ns=since_ns: stamp_ns(poses[-3].header.stamp) > since_ns)
+        lab.wait_for_later(poses, time.time_ns(), 3)
     # The right camera's own position is 4 mm from the left one's, whose path is about as long.
     for pose in list(poses):
         world_T_camera = pose_from_message(pose.pose) @ LINK_T_OPTICAL
@@ -77,6 +76,6 @@ def test_a_side_by_side_camera_is_recorded_as_two(lab, stereo_clip):
     assert "of the right camera" in recorder.output
     recording = read_recording(lab.folder / "bag")
     assert recording.right.left_T_right.matrix == pytest.approx(stereo_clip.capsule.right.left_T_right.matrix, abs=1e-6)
-    twins = {frame.image_bgr.tobytes(): frame.right_bgr for frame in stereo_clip.frames}
+    twins = {frame.image_bgr.tobytes(): frame.right_bgr for frame, _ in stereo_clip.circuit}
     pairs = [frame for frame in recording.frames() if frame.right_bgr is not None]
     assert pairs and all(np.array_equal(twins[frame.image_bgr.tobytes()], frame.right_bgr) for frame in pairs)

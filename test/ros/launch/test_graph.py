@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,9 +23,7 @@ def graph_of(**arguments):
 
 def children_of(process):
     """The process id of each node, by name."""
-    pids = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in pids}
-    return {words[3]: pid for pid, words in commands.items() if len(words) > 3}
+    return {words[3]: pid for pid, words in process.children.items() if len(words) > 3}
 
 
 def is_running(pid):
@@ -102,16 +101,20 @@ def test_pose_tf_and_truth_agree_and_each_killed_node_comes_back(lab):
     poses, truths = lab.listen(PoseStamped, "capsule/pose"), lab.listen(PoseStamped, "mocap/pose")
     errors = lab.listen(Float64, "mocap/position_error")
     graph = lab.command("localize")
-    lab.wait(lambda: infos and tf and poses and truths and errors)
-    recent = lab.by_stamp(lab.wait_for_more(poses, 30))
-    lab.wait_for_more(errors, 10)
 
-    assert set(recent) <= set(lab.by_stamp(infos))
-    transforms = [message.transforms[0] for message in list(tf)]
-    scored = set(recent) & set(lab.by_stamp(truths))
-    assert scored
+    def tf_of(frame_id):
+        transforms = (message.transforms[0] for message in list(tf))
+        return lab.by_stamp(each for each in transforms if each.child_frame_id == lab.frame(frame_id))
+
+    def on_every_topic():
+        stamps = set(tf_of("capsule_link")).intersection(
+            tf_of("capsule_truth"), *map(lab.by_stamp, (infos, poses, truths))
+        )
+        return len(stamps) >= 30 and stamps
+
+    scored, recent = lab.wait(on_every_topic), lab.by_stamp(poses)
     for frame_id, messages in (("capsule_link", recent), ("capsule_truth", lab.by_stamp(truths))):
-        of_frame = lab.by_stamp(each for each in transforms if each.child_frame_id == lab.frame(frame_id))
+        of_frame = tf_of(frame_id)
         for stamp in scored:
             assert of_frame[stamp].header == messages[stamp].header
             assert of_frame[stamp].header.frame_id == "sim_phantom"
@@ -123,7 +126,9 @@ def test_pose_tf_and_truth_agree_and_each_killed_node_comes_back(lab):
         before = children_of(graph)
         os.kill(before[name], signal.SIGKILL)
         lab.wait(lambda name=name, before=before: children_of(graph).get(name, before[name]) != before[name])
-        lab.wait_for_more(errors, 20)
+        lab.wait_for_later(poses, time.time_ns())
+        lab.wait_for_later(truths, time.time_ns())
+        lab.wait_for_more(errors, 10)
         assert children_of(graph) | {name: before[name]} == before
 
     nodes = children_of(graph).values()
@@ -163,6 +168,7 @@ def test_the_demo_ends_with_a_summary_on_ctrl_c(lab):
 def test_a_missing_library_gets_a_message_that_says_what_to_install(missing, words, remedy, run_folder, tmp_path):
     program = f"""
 import sys
+import time
 class Uninstalled:
     def find_spec(name, *_):
         if name == {missing!r}:

@@ -58,10 +58,13 @@ def test_a_run_is_played_with_its_calibration_and_truth_and_then_ends(lab, run_f
     lab.wait(lambda: diagnostics["message"] == "the recording has ended")
 
     run = read_run(run_folder)
+    lab.wait(lambda: len(images) + int(diagnostics["dropped_frames"]) >= len(run) - 5)
     index_of = {frame.image_bgr.tobytes(): index for index, frame in enumerate(run.frames())}
+    # Each topic is connected in its own time.
+    last = lab.by_stamp(images[len(images) // 2 :])
+    lab.wait(lambda: max(last) in set(lab.by_stamp(infos)) & set(lab.by_stamp(truths)))
     infos, truths = lab.by_stamp(infos), lab.by_stamp(truths)
-    assert len(images) + int(diagnostics["dropped_frames"]) >= len(run) - 5
-    for stamp, image in lab.by_stamp(images[5:]).items():
+    for stamp, image in ((stamp, last[stamp]) for stamp in last if stamp >= max(min(infos), min(truths))):
         truth = run.truth().pose(index_of[frame_from_message(image).image_bgr.tobytes()])
         assert image.header.frame_id == lab.frame("camera_optical_frame")
         assert truths[stamp].header.frame_id == "replay_sim_phantom"
@@ -76,13 +79,10 @@ def test_set_camera_info_calibrates_a_live_camera_for_good(lab, clip):
     node = lab.start("camera_node", source=source, rate_hz=10)
     lab.wait(lambda: infos and "not calibrated" in diagnostics["message"])
     assert camera_from_info(infos[-1]) is None
-    client = lab.node.create_client(SetCameraInfo, "camera/set_camera_info")
-    lab.wait(client.service_is_ready)
 
     def offer(camera):
-        reply = client.call_async(SetCameraInfo.Request(camera_info=info_message(header(0, ""), camera, 250, 250)))
-        lab.wait(reply.done)
-        return reply.result().success
+        info = info_message(header(0, ""), camera, 250, 250)
+        return lab.call(SetCameraInfo, "camera/set_camera_info", camera_info=info).success
 
     camera = clip.capsule.camera
     assert not offer(None)
@@ -117,7 +117,7 @@ def test_the_latency_is_subtracted_once_and_an_unplugged_camera_returns(lab, cli
 
     relay.is_plugged = False
     lab.wait(lambda: diagnostics["level"] == DiagnosticStatus.ERROR and diagnostics["frame_rate_hz"] == "0")
-    assert str(relay.port) in diagnostics["message"] or "no whole frames" in diagnostics["message"]
+    lab.wait(lambda: str(relay.port) in diagnostics["message"] or "no whole frames" in diagnostics["message"])
     relay.is_plugged = True
     lab.wait_for_more(ages_s, 3)
 
@@ -133,10 +133,13 @@ def test_720p_mjpeg_arrives_whole_at_a_best_effort_subscriber_and_passes_through
     jpegs = lab.listen(CompressedImage, "camera/image_raw/compressed")
     lab.start("camera_node", camera="potensic", source=f"http://127.0.0.1:{relay.port}/", rate_hz=10)
     lab.wait(lambda: images and jpegs)
-    sent = lab.by_stamp(lab.wait_for_more(jpegs, 15))
-    lab.wait(lambda: stamp_ns(images[-1].header.stamp) >= max(sent))
 
-    assert set(sent) <= set(lab.by_stamp(images))
+    def has_had_a_run_without_loss():
+        """With the stock shared memory, more than half are lost. A busy machine may cost one too."""
+        sent = sorted(lab.by_stamp(jpegs))[-17:-2]
+        return len(sent) == 15 and set(sent) <= set(lab.by_stamp(images))
+
+    lab.wait(has_had_a_run_without_loss)
     assert jpegs[-1].data.tobytes() == jpeg
     expected = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
     assert np.array_equal(frame_from_message(images[-1]).image_bgr, expected)

@@ -51,9 +51,9 @@ def test_truth_is_interpolated_to_each_stamp_and_a_lost_body_reads_unknown(lab, 
     lab.repeat(step, 0.03)
     lab.start("mocap_node", mocap=topic, body="wand")
     lab.wait(lambda: truths and tf and position_errors and rotation_errors)
-    recent = lab.by_stamp(lab.wait_for_more(truths, 10))
-    assert set(recent) <= set(sent_ns)
-    for stamp, truth in recent.items():
+    # While no poses come, the truth goes out at its own stamps too.
+    lab.wait(lambda: len(truths) > 10 and set(lab.by_stamp(truths[-10:])) <= set(sent_ns))
+    for stamp, truth in lab.by_stamp(truths).items():
         assert pose_from_message(truth.pose).matrix == pytest.approx(world_T_link(stamp).matrix, abs=1e-6)
     assert tf[-1].transforms[0].child_frame_id == lab.frame("capsule_truth")
     assert position_errors[-1].data == pytest.approx(0.002, abs=1e-6)
@@ -61,7 +61,9 @@ def test_truth_is_interpolated_to_each_stamp_and_a_lost_body_reads_unknown(lab, 
     lab.wait(lambda: diagnostics.get("position_error_mm") == "2")
 
     is_tracked[0], lost_ns = False, time.time_ns() + 3 * STEP_NS
-    lab.wait(lambda: diagnostics["level"] == DiagnosticStatus.ERROR)
+    lab.wait(
+        lambda: diagnostics["level"] == DiagnosticStatus.ERROR and "the error is unknown" in diagnostics["message"]
+    )
     assert diagnostics["position_error_mm"] == diagnostics["rotation_error_deg"] == "unknown"
     assert max(lab.by_stamp(truths)) < lost_ns
 
@@ -84,8 +86,8 @@ def test_a_tf_chain_is_composed_despite_bad_stamps_and_a_held_pose_reads_unknown
         else:
             base_T_arm = sent[stamp] = world_T_link(stamp) @ Pose.from_rotvec(*rng.normal(0, 1e-4, (2, 3)))
         moving.publish(tf_message(pose_message(stamp, "base", base_T_arm), "arm"))
-        if rng.random() < 0.2:
-            moving.publish(tf_message(pose_message(int(rng.choice([0, stamp + 10**12])), "base", MISS), "arm"))
+        if len(sent) % 5 == 0:
+            moving.publish(tf_message(pose_message(len(sent) % 2 * (stamp + 10**12), "base", MISS), "arm"))
 
     lab.repeat(step, 0.01)
     lab.start("mocap_node", mocap="tf", body="scope")

@@ -58,9 +58,11 @@ def check_tolerances(lab, odometry, statuses):
 
 
 def check_reset_and_saving(lab, statuses):
+    lab.wait(lambda: statuses[-1].message == "tracking: tracked")
     seen = len(statuses)
     assert lab.call(Trigger, "capsule/reset").success
-    lab.wait(lambda: any(status.message == "tracking: recognized" for status in statuses[seen:]))
+    # A frame that needs a second one to confirm it is lost instead.
+    lab.wait(lambda: any(re.match("tracking: recognized|lost", status.message) for status in statuses[seen:]))
     assert not refusal(lab, "save_to", str(lab.folder / "saved"))
     assert lab.call(Trigger, "capsule/save_model").message == str(lab.folder / "saved")
     assert read_card(lab.folder / "saved").world_frame_id == "sim_phantom"
@@ -93,12 +95,13 @@ def check_prior(lab, camera, diagnostics):
 def check_model(lab, odometry, statuses, rig_model):
     assert "nowhere has no model.json" in refusal(lab, "model", "nowhere")
     assert read(lab, "model") == ["phantom"]
-    seen = len(statuses)
+    lab.wait_for_later(odometry, time.time_ns())
+    seen, asked_ns = len(statuses), time.time_ns()
     assert not refusal(lab, "model", str(rig_model))
     assert read(lab, "model", "world_frame_id") == [str(rig_model), "phantom"]
     lab.wait(lambda: odometry[-1].header.frame_id == "phantom")
-    # The clip repeats its frames where it turns round, and a loaded machine may hold up the camera.
-    assert all(re.search("tracking|repeats one image|no_frames", status.message) for status in statuses[seen:])
+    assert lab.wait_for_later(odometry, asked_ns, 2)[-1].header.frame_id == "sim_phantom", "the loading held poses up"
+    assert all(re.match("tracking|lost|no_frames", status.message) for status in statuses[seen:])
 
 
 def test_a_running_node_takes_parameters_requests_priors_and_a_slow_camera(lab, make_camera, rig_model):
@@ -115,10 +118,11 @@ def test_a_running_node_takes_parameters_requests_priors_and_a_slow_camera(lab, 
     check_model(lab, odometry, statuses, rig_model)
     assert lab.frame("capsule_link") not in {each.child_frame_id for message in tf for each in message.transforms}
 
-    camera.is_on = False
-    lab.repeat(camera.send, 0.3)
-    (deadline_s,) = lab.wait(lambda: [each for each in read(lab, "deadline_s") if time.sleep(0.1) or each > 0.36])
-    lab.wait_for_more(odometry, 2)
-    (publisher,) = lab.node.get_publishers_info_by_topic(f"{lab.namespace}/capsule/odometry")
-    assert publisher.qos_profile.deadline.nanoseconds * 1e-9 == pytest.approx(deadline_s, rel=0.5)
+    def offered_s():
+        publishers = lab.node.get_publishers_info_by_topic(f"{lab.namespace}/capsule/odometry")
+        return [round(each.qos_profile.deadline.nanoseconds * 1e-9, 3) for each in publishers]
+
+    camera.period_s = 0.3
+    lab.wait(lambda: max(offered_s(), default=0) > 0.36 and offered_s() == read(lab, "deadline_s"))
+    lab.wait_for_later(odometry, time.time_ns())
     assert node.stop() == 0

@@ -25,8 +25,10 @@ from capsule_pose_ros.core.estimate import error_bounds
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL, Pose
 from capsule_pose_ros.formats.messages import pose_from_message, stamp_ns
 from capsule_pose_ros.formats.rig import Rig, format_rig
+from capsule_pose_ros.ros.cadence import WINDOW_STEPS
 from capsule_pose_ros.ros.messages import byte_array, header, image_message, info_message
 from capsule_pose_ros.ros.node import LATCHED, best_effort
+from capsule_pose_ros.ros.nodes.status import HEARTBEAT_PERIOD_S, MAX_FRAME_PERIOD_S, STOPPED
 from capsule_pose_ros.simulation.true_wall import TrueWall
 
 
@@ -59,10 +61,15 @@ def test_pose_odometry_and_tf_agree_for_a_turned_and_shifted_camera(lab, make_ca
         "pose_node", camera_xyz_m=[0.012, 0.0, 0.0], camera_rpy_rad=[0.0, 0.0, 0.5], world_frame_id="phantom"
     )
     camera = make_camera().stream()
-    lab.wait(lambda: static and with_deadline and tf and len(odometry) > 20 and poses)
-    recent = lab.wait_for_more(poses, 10)
-    lab.wait_for_more(tf, 3), lab.wait_for_more(odometry, 3)
 
+    def links():
+        return lab.by_stamp(message.transforms[0] for message in list(tf))
+
+    def on_every_topic():
+        stamps = set(links()).intersection(*map(lab.by_stamp, (poses, odometry)))
+        return len(stamps) >= 20 and stamps
+
+    stamps = lab.wait(lambda: static and with_deadline and on_every_topic())
     link_T_body = Pose.from_rotvec([0.012, 0, 0], [0, 0, 0.5])
     (mounting,) = static[0].transforms
     assert (mounting.header.frame_id, mounting.child_frame_id) == (
@@ -70,10 +77,8 @@ def test_pose_odometry_and_tf_agree_for_a_turned_and_shifted_camera(lab, make_ca
         lab.frame("camera_optical_frame"),
     )
     assert pose_from_message(mounting.transform).matrix == pytest.approx((link_T_body @ LINK_T_OPTICAL).matrix)
-    transforms, odometry = lab.by_stamp(message.transforms[0] for message in tf), lab.by_stamp(odometry)
-    shared = [(stamp, pose) for stamp, pose in lab.by_stamp(recent).items() if stamp in odometry]
-    assert shared
-    for stamp, pose in shared:
+    transforms, odometry, poses = links(), lab.by_stamp(odometry), lab.by_stamp(poses)
+    for stamp, pose in ((stamp, poses[stamp]) for stamp in stamps):
         assert_near(pose.pose, camera.truth[stamp] @ link_T_body.inverse())
         assert pose.header == transforms[stamp].header == odometry[stamp].header
         assert pose.header.frame_id == "sim_phantom"
@@ -118,39 +123,32 @@ def test_the_map_the_wall_and_the_clearance_go_to_whoever_listens(lab, make_came
 
 def test_a_covered_lens_is_reported_at_once_and_poses_return_within_five_frames(lab, make_camera):
     poses, statuses = lab.listen(PoseStamped, "capsule/pose"), lab.listen(DiagnosticStatus, "capsule/status")
-    handled = lab.listen(Image, "capsule/image")
-    lab.start("pose_node")
-    camera = make_camera().stream()
-    lab.wait(lambda: poses and handled and statuses)
-    camera.is_on = False
-    wait_for_status(lab, statuses, "no_frames")
-
-    def step(image_bgr=None):
-        stamp = camera.send(image_bgr=image_bgr)
-        lab.wait(lambda: stamp in lab.by_stamp(handled[-3:]))
-        return stamp
-
-    seen = len(statuses)
-    covered = step(np.zeros((250, 250, 3), np.uint8))
+    lab.start("pose_node", max_age_s=0, deadline_s=0)
+    camera = make_camera().connect(1 / 44)
+    lab.wait(lambda: statuses and lab.node.count_publishers(f"{lab.namespace}/capsule/pose"))
+    before = [camera.step() for _ in range(10)]
+    lab.wait(lambda: before[-1] in lab.by_stamp(poses) and "dark" not in statuses[-1].message)
+    seen, covered = len(statuses), camera.step(camera.black)
     lab.wait(lambda: any(status.message == "lost: the image is too dark" for status in statuses[seen:]))
-    good = [step() for _ in range(5)]
+    good = [camera.step() for _ in range(5)]
     lab.wait(lambda: set(good) & set(lab.by_stamp(poses)))
     assert covered not in lab.by_stamp(poses)
 
 
 def test_a_stopped_camera_is_reported_within_three_frame_periods(lab, make_camera):
-    period_s, statuses = 0.7, lab.listen(DiagnosticStatus, "capsule/status")
-    lab.start("pose_node")
-    camera = make_camera()
-    lab.wait(lambda: statuses and camera.images.get_subscription_count())
-    assert statuses[0].message.startswith("no_frames")
-    for _ in range(3):
-        time.sleep(period_s)
-        last_ns = camera.send()
-    lab.wait(lambda: not statuses[-1].message.startswith("no_frames"))
-    status = wait_for_status(lab, statuses, "no_frames")
-    assert 2 * period_s < (time.time_ns() - last_ns) * 1e-9 < 3 * period_s
-    assert status.level == DiagnosticStatus.ERROR
+    """The node's heartbeats count the time, since a busy machine can only make them fewer."""
+    period_s, statuses = MAX_FRAME_PERIOD_S, lab.listen(DiagnosticStatus, "capsule/status")
+    lab.start("pose_node", max_age_s=0)
+    assert lab.wait(lambda: statuses)[0].message.startswith("no_frames")
+    camera = make_camera().connect(period_s)
+    for _ in range(WINDOW_STEPS):
+        camera.step(camera.black)
+    sent_s = time.monotonic()
+    camera.step(camera.black + 255)
+    lab.wait(lambda: any("saturated" in status.message for status in statuses) and STOPPED in statuses[-1].message)
+    assert time.monotonic() - sent_s > 2 * period_s
+    assert sum("saturated" in status.message for status in statuses) < 3 * period_s / HEARTBEAT_PERIOD_S
+    assert statuses[-1].level == DiagnosticStatus.ERROR
 
 
 def test_bad_input_yields_a_reason_and_no_pose_and_the_node_lives_on(lab, make_camera, clip):
@@ -221,9 +219,9 @@ def test_other_encodings_and_another_size_localize_from_a_best_effort_camera(lab
         return np.take_along_axis(image_bgr, channels, axis=2).astype("<u2") * 257
 
     def check(change):
-        camera.change, since_ns = change, time.time_ns() + 10**8
-        lab.wait(lambda: poses and stamp_ns(poses[-1].header.stamp) > since_ns)
-        pose = poses[-1]
+        camera.change = change
+        # The first may have been on its way.
+        _, pose = lab.wait_for_later(poses, time.time_ns(), 2)
         assert_near(pose.pose, camera.truth[stamp_ns(pose.header.stamp)])
 
     check(encoded("rgb8", lambda image: image[..., ::-1]))
@@ -272,12 +270,15 @@ def test_rectified_images_are_localized_with_the_projection_matrix(lab, make_cam
 
 def test_another_drivers_poses_are_widened_by_the_motion_in_its_latency_or_withheld(lab, make_camera, rig_model):
     odometry, statuses = lab.listen(Odometry, "capsule/odometry"), lab.listen(DiagnosticStatus, "capsule/status")
-    camera = make_camera().stream(0.1)
-    node = lab.start("pose_node", model=rig_model)
-    bounds_rad = [error_bounds(each.pose.covariance.reshape(6, 6))[1] for each in lab.wait_for_more(odometry, 20)]
-    sent = sorted(camera.truth.items())
-    turned_rad = sum(np.linalg.norm((a.inverse() @ b).rotvec_rad) for (_, a), (_, b) in pairwise(sent))
-    assert np.median(bounds_rad) == pytest.approx(0.2 * turned_rad / ((sent[-1][0] - sent[0][0]) * 1e-9), rel=0.4)
+    node = lab.start("pose_node", model=rig_model, max_age_s=0, deadline_s=0)
+    camera = make_camera().connect(0.1)
+    lab.wait(lambda: lab.node.count_publishers(f"{lab.namespace}/capsule/odometry"))
+    stamps = [camera.step() for _ in range(20)]
+    lab.wait(lambda: len(odometry) >= 10)
+    bounds_rad = [error_bounds(each.pose.covariance.reshape(6, 6))[1] for each in odometry]
+    turns_rad = [np.linalg.norm((camera.truth[a].inverse() @ camera.truth[b]).rotvec_rad) for a, b in pairwise(stamps)]
+    # The assumed latency is two of these periods.
+    assert np.median(bounds_rad) == pytest.approx(2 * np.median(turns_rad), rel=0.4)
     assert odometry[0].header.frame_id == "phantom"
     assert odometry[0].twist.covariance[0] < 1, "a pose went out before the speed was known"
     assert node.stop() == 0
@@ -285,4 +286,5 @@ def test_another_drivers_poses_are_widened_by_the_motion_in_its_latency_or_withh
     rig = lab.folder / "rig.yaml"
     rig.write_text(format_rig(Rig(camera_latency_ns=2 * 10**9)))
     lab.start("pose_node", model=rig_model, rig=rig)
+    camera.stream()
     wait_for_status(lab, statuses, "the motion within it exceeds the tolerances")

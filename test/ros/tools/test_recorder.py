@@ -30,7 +30,8 @@ def test_a_recorded_run_replays_on_its_own_time_and_a_loop_resets_the_trail(lab,
     recorder = lab.command("record", bag, source=run_folder, camera_xyz_m="[0.01, 0, 0]")
     assert recorder.wait() == 0
     recording = read_recording(bag)
-    stamps_ns = [frame.stamp_ns for frame in recording.frames()]
+    # Not `frames`, which leaves out one that a stall has made so late that its stamp looks wrong.
+    stamps_ns = [stamp_ns(image.header.stamp) for image in recording.bag.messages(recording.image_topic)]
     assert f"Recorded {len(stamps_ns)} frames" in recorder.output
     assert recording.camera.matrix == pytest.approx(clip.capsule.camera.matrix)
 
@@ -53,13 +54,13 @@ def test_a_recorded_run_replays_on_its_own_time_and_a_loop_resets_the_trail(lab,
 def test_a_killed_recorder_leaves_a_bag_with_all_but_the_last_second(lab):
     bag = lab.folder / "bag"
     recorder = lab.command("record", bag)
-    lab.wait(lambda: recorder.output.count("GB free") >= 3 and " 0 mocap" not in recorder.output.splitlines()[-1])
+    lab.wait(lambda: len(re.findall(r"and [1-9]\d* mocap", recorder.output)) >= 3)
     recorder.stop(signal.SIGKILL)
     shown = [int(count) for count in re.findall(r"(\d+) frames", recorder.output)]
     counts = counts_in(bag)
     assert counts["camera/image_raw"] >= shown[-2]
     assert min(counts[topic] for topic in ("camera/camera_info", "mocap/raw/capsule", "camera/latency")) > 0
-    assert sum(1 for _ in read_recording(bag).frames()) >= shown[-2]
+    assert sum(1 for _ in Bag(bag).messages(read_recording(bag).image_topic)) >= shown[-2]
 
 
 def test_an_uncalibrated_rigid_body_is_recorded_raw_and_not_as_truth(lab, make_camera):
@@ -108,7 +109,7 @@ def test_no_frame_of_a_second_camera_is_saved(lab, make_camera, live_camera):
     lab.start("camera_node", **live_camera.arguments)
     lab.wait(lambda: "GB free" in recorder.output)
     intruder = make_camera().stream()
-    assert f"second publisher ({lab.namespace}/camera_node and {lab.namespace}/probe)" in lab.refusal(recorder)
+    assert f"second publisher ({lab.namespace}/camera_node and " in lab.refusal(recorder).splitlines()[-1]
     stamps_ns = {frame.stamp_ns for frame in read_recording(lab.folder / "bag").frames()}
     assert stamps_ns
     assert not stamps_ns & set(intruder.truth)

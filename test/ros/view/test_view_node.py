@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 
 from browser import is_frame_shown, requested_addresses, wall_share
 
@@ -36,7 +35,6 @@ def test_the_page_shows_the_running_graph_and_needs_no_internet(lab, run_folder,
     assert not [entry for entry in browser.get_log("browser") if "ERR_NAME_NOT_RESOLVED" in entry["message"]]
     published = dict(lab.node.get_publisher_names_and_types_by_node("view_node", lab.namespace))
     assert set(published) <= {f"{lab.namespace}/view/address", "/rosout", "/parameter_events"}
-    children = Path(f"/proc/{graph.pid}/task/{graph.pid}/children").read_text().split()
-    (view,) = (int(pid) for pid in children if "view_node" in Path(f"/proc/{pid}/cmdline").read_text())
-    assert os.getpriority(os.PRIO_PROCESS, view) > os.getpriority(os.PRIO_PROCESS, graph.pid)
+    (view,) = (pid for pid, words in graph.children.items() if "view_node" in words)
+    lab.wait(lambda: os.sched_getscheduler(view) != os.SCHED_OTHER)
     assert graph.stop() == 0
