@@ -44,9 +44,8 @@ def cost(model: str, seconds: float) -> None:
     for has_view, each in delays_ms.items():
         median_ms, p99_ms = np.percentile(each, [50, 99])
         name = "with the view" if has_view else "without it"
-        print(
-            f"Image to pose, {name}: median {median_ms:.2f} ms, p99 {p99_ms:.2f} ms, {len(each)} poses for {2 * frames} frames"
-        )
+        counts = f"{len(each)} poses for {2 * frames} frames"
+        print(f"Image to pose, {name}: median {median_ms:.2f} ms, p99 {p99_ms:.2f} ms; {counts}")
     print(f"view_node takes {np.mean(shares):.0%} of a core with a page open, and at most {memory_mb:.0f} MB")
 
 
