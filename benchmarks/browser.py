@@ -52,16 +52,11 @@ def open_browser(width: int = 1100, height: int = 680) -> webdriver.Chrome:
 @contextmanager
 def listening(address: str) -> Iterator[None]:
     """Stands in for an open page of the live view: it takes the whole stream, and draws nothing."""
-    import msgspec
     import viser
     from websockets.sync.client import connect
 
-    # The view counts a page as open once it has said where it looks from.
-    look = {"wxyz": (1, 0, 0, 0), "position": (0, 0, 1), "look_at": (0, 0, 0), "up_direction": (0, 1, 0)}
-    lens = {"fov": 1.0, "near": 0.01, "far": 100.0, "image_height": 600, "image_width": 800}
     options = {"origin": address, "subprotocols": [f"viser-v{viser.__version__}"], "max_size": None, "proxy": None}
     with connect(address.replace("http", "ws"), **options) as stream:
-        stream.send(msgspec.msgpack.encode({"type": "ViewerCameraMessage", **look, **lens}))
         threading.Thread(target=deque, args=(stream, 0), daemon=True).start()
         yield
 

@@ -135,7 +135,7 @@ class ViewNode(Monitor):
 
     def _draw_pose(self) -> None:
         """pose_node draws the matches only while someone subscribes, so that waits for a page too."""
-        is_watched = bool(self._server.get_clients())
+        is_watched = self._server.is_watched
         if is_watched and not self._images:
             self._images = self._keep_newest(Image, topics.MATCHES)
         elif self._images and not is_watched:
@@ -157,7 +157,7 @@ class ViewNode(Monitor):
             self._give_way_s = math.inf
             give_way()
         self._follow_source()
-        if self._server.get_clients():
+        if self._server.is_watched:
             dots_m, fitted_errors = self._truth.beside(self._trail)
             self._scene.show_trails(self._trail.segments_m(), dots_m)
             self._panel.show(self._figures(fitted_errors))

@@ -27,6 +27,11 @@ class LocalServer(viser.ViserServer):
     def address(self) -> str:
         return f"http://{LOOPBACK}:{self.get_port()}"
 
+    @property
+    def is_watched(self) -> bool:
+        """viser counts a page only once it has drawn, and a browser without a GPU takes seconds for that."""
+        return bool(self._websock_server._client_state_from_id)
+
     def request_share_url(self, verbose: bool = True) -> None:
         """viser would open a tunnel to a public relay for any page that asks."""
 

@@ -42,7 +42,7 @@ def test_only_the_views_own_page_gets_its_stream(server):
     address, protocols = server.address.replace("http", "ws"), [f"viser-v{viser.__version__}"]
     assert server.get_host() == "127.0.0.1" and server.request_share_url() is None
     with connect(address, origin=server.address, subprotocols=protocols, proxy=None) as stream:
-        assert stream.recv(10)
+        assert stream.recv(120) and server.is_watched
     for origin in ("https://example.org", "http://localhost.example.org", "null"):
         with pytest.raises(InvalidStatus, match="403"):
             connect(address, origin=origin, subprotocols=protocols, proxy=None)
