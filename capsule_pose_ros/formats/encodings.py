@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -43,6 +44,7 @@ class Encoding:
     rows_per_line: float = 1.0
 
     @staticmethod
+    @lru_cache
     def named(name: str) -> "Encoding":
         key = _UNNAMED.get(name.lower(), name.lower())
         if key in _PACKED_YUV:
@@ -94,7 +96,7 @@ def decode_image(
     pixels = pixels.reshape(rows, width, layout.channels)
     image = np.ascontiguousarray(pixels) if layout.conversion is None else cv2.cvtColor(pixels, layout.conversion)
     scale = 255 / (2**layout.bits - 1 - black_level)
-    if black_level or any(gain != 1 for gain in gains_rgb):
+    if black_level or set(gains_rgb) != {1}:
         gains_bgr = np.array(gains_rgb[::-1])
         image = cv2.transform(image, np.column_stack([np.diag(gains_bgr), -black_level * gains_bgr]))
     return image if scale == 1 else cv2.convertScaleAbs(image, alpha=scale)

@@ -56,7 +56,8 @@ class LeanNode(Node):
         return self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def now_ns(self) -> int:
-        return self.get_clock().now().nanoseconds
+        """Without the `Time` that `now` builds and checks, since each pose waits for this twice."""
+        return self.get_clock().handle.get_now().nanoseconds
 
 
 class _NeverCalled(ReentrantCallbackGroup):

@@ -1,6 +1,7 @@
 """A node's life: from starting ROS to a clean exit."""
 
 import gc
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ def spin(node: LeanNode, is_done: Callable[[], bool] = lambda: False) -> None:
     """Runs the node until SIGINT, SIGTERM, SIGHUP or `is_done`."""
     stops = stop_on_signals()
     node.every(DONE_CHECK_PERIOD_S, lambda: stops.append(0) if is_done() else None)
+    # rclpy's logger looks up its caller, and the first such look-up indexes every module: 50 ms without a frame.
+    inspect.getmodule(inspect.currentframe())
     # A full collection of all that the imports made would hold up a frame for tens of milliseconds.
     gc.freeze()
     sys.setswitchinterval(THREAD_SWITCH_S)

@@ -23,6 +23,8 @@ from capsule_pose_ros.ros.origin import NO_ORIGIN
 
 CONTROLLER = Path(__file__).parents[2] / "examples" / "magnet_controller.py"
 STEP_S = 0.04
+# A network camera's stamps are too fresh by the quickest delivery so far.
+STAMP_ERROR_S = 0.2
 # Nodes introduce themselves on this DDS topic, and no reader matches a writer of another ownership.
 NAMELESS = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
 <publisher profile_name="ros_discovery_info"><qos><ownership><kind>EXCLUSIVE</kind></ownership></qos></publisher>
@@ -46,7 +48,8 @@ class Controller:
 
     def assert_that_it_holds(self, seconds):
         """From when the poses of the images so far have grown too old."""
-        commands = self.lab.wait_for_later(self.commands, time.time_ns() + self._max_age_s * 1e9, int(50 * seconds))
+        since_ns = time.time_ns() + (self._max_age_s + STAMP_ERROR_S) * 1e9
+        commands = self.lab.wait_for_later(self.commands, since_ns, int(50 * seconds))
         assert not any(velocity_of(each).any() for each in commands)
 
     def has_steered(self):

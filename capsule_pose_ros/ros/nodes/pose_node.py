@@ -22,6 +22,7 @@ from capsule_pose_ros.formats.world_frame import (
     is_unscaled,
 )
 from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.ros import cdr
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.nodes import live_localizer
 from capsule_pose_ros.ros.nodes.calibration_input import CalibrationInput
@@ -119,18 +120,10 @@ class PoseNode(GraphNode[PoseParameters]):
         frame, eye_problem = decode(pair, localizer.camera, localizer.right)
         if self._status.state is not State.TRACKING:
             self._prior.feed(localizer, self._world_frame_id)
-        estimate = localizer.localize(frame)
-        self._follow_map(estimate)
-        now_ns = self.now_ns()
-        if not self._gate.is_timely(frame.stamp_ns, now_ns):
+        sent: list[cdr.Row | str] = []
+        estimate = localizer.localize(frame, lambda estimate: sent.append(self._publish(estimate, arrived_s)))
+        if (pose := sent[0]) is WRONG_AGE:
             return State.STALE, WRONG_AGE
-        pose = self._output.publish(estimate, localizer, self._world_frame_id, self._hidden_delay)
-
-        self._recent["processing_ms"].append((time.monotonic() - arrived_s) * 1e3)
-        if not isinstance(pose, str):
-            self._recent["latency_ms"].append((now_ns - frame.stamp_ns) * 1e-6)
-            self._poses.count()
-            self._display.trail.add(frame.stamp_ns, self._world_frame_id, pose)
         self._map.measure(None if isinstance(pose, str) else estimate.fix)
         self._prior.feed(localizer, self._world_frame_id)
         self._display.show(frame, localizer.camera, estimate.fix)
@@ -142,6 +135,19 @@ class PoseNode(GraphNode[PoseParameters]):
         if isinstance(pose, str):
             return State.LOST, pose
         return State.TRACKING, estimate.reason.value + (self._lens_problem and f", but {self._lens_problem}")
+
+    def _publish(self, estimate: Localization, arrived_s: float) -> cdr.Row | str:
+        """The pose that went out, or why none did."""
+        self._follow_map(estimate)
+        if not self._gate.is_timely(estimate.stamp_ns, now_ns := self.now_ns()):
+            return WRONG_AGE
+        pose = self._output.publish(estimate, self._localizer, self._world_frame_id, self._hidden_delay)
+        self._recent["processing_ms"].append((time.monotonic() - arrived_s) * 1e3)
+        if not isinstance(pose, str):
+            self._recent["latency_ms"].append((now_ns - estimate.stamp_ns) * 1e-6)
+            self._poses.count()
+            self._display.trail.add(estimate.stamp_ns, self._world_frame_id, pose)
+        return pose
 
     def _follow_map(self, estimate: Localization) -> None:
         if self._name_of(estimate.world_frame_id) != self._world_frame_id:
