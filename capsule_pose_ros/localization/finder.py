@@ -114,8 +114,9 @@ class Finder:
         for attempt in attempts:
             found: Alignment | None = None
             starts = self._recognizer.recognize(search.pyramid, attempt)
-            if len(starts) == 1 and starts[0].is_close:
-                close = search.align(starts[0].camera_T_world, FROM_CLOSE, 1)
+            poses = [start.camera_T_world for start in starts]
+            if starts and starts[0].is_close and all(self.same_place(poses[0], pose) for pose in poses[1:]):
+                close = search.align(poses[0], FROM_CLOSE, 1)
                 if close and close.settled:
                     return close
             for start in starts:

@@ -19,7 +19,6 @@ from capsule_pose_ros.tracking.alignment import FINE, Aligner
 from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
 from capsule_pose_ros.tracking.lens import LensProbe
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
-from capsule_pose_ros.tracking.place_voting import ROWS, cast_votes, count_once
 from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.tracking.resting import fit_resting
 from capsule_pose_ros.tracking.sweep import Sweep
@@ -79,9 +78,6 @@ def _call_kernels(mapping: bool) -> None:
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
     Places.empty().search(VIEW, pyramid, Map.empty())
-    ballots, votes = np.zeros((ROWS, 2), np.float32), np.zeros(2, np.float32)
-    cast_votes(ballots, np.eye(3, 4, dtype=np.float32), 1.0, votes)
-    count_once(ballots, votes)
     fit_nonrigid(VIEW.matrix, Pose.identity(), points_m, matches, np.zeros(6), 1.0, 0.0, GLANCE)
     if mapping:
         from capsule_pose_ros.mapping.rehearsal import rehearse

@@ -120,14 +120,15 @@ def in_world(entries: Entries, chosen: np.ndarray, patches: Patches, ids: np.nda
     """For the chosen entries: their landmark's row or -1, and the point, direction and sight (n, 3, 3) in the world."""
     rows, frames_m, axes_m = np.empty(len(chosen), np.int64), np.zeros((len(chosen), 3, 3)), np.empty((3, 3))
     for i in range(len(chosen)):
-        rows[i] = _place(entries, chosen[i], patches, ids, axes_m, frames_m[i])
+        rows[i] = place_entry(entries, chosen[i], patches, ids, axes_m, frames_m[i])
     return rows, frames_m
 
 
 @kernel
-def _place(
+def place_entry(
     entries: Entries, entry: int, patches: Patches, ids: np.ndarray, axes_m: np.ndarray, frame_m: np.ndarray
 ) -> int:
+    """Gives the row of the entry's landmark or -1, and fills in `frame_m` as `in_world` does. `axes_m` is scratch."""
     row = int(np.searchsorted(ids, entries.landmark_ids[entry]))
     if row == len(ids) or ids[row] != entries.landmark_ids[entry]:
         return -1
@@ -171,11 +172,11 @@ def _merge_twins(entries: Entries, is_new: np.ndarray, patches: Patches, ids: np
         if count and words[kept[0]] != words[entry]:
             count = 0
         descriptor = descriptors[entry]
-        for k in range(count if is_new[entry] and _place(entries, entry, patches, ids, axes_m, own) >= 0 else 0):
+        for k in range(count if is_new[entry] and place_entry(entries, entry, patches, ids, axes_m, own) >= 0 else 0):
             twin = kept[k]
             if likeness(descriptors, twin, descriptor) < ENTRIES.twin_likeness * DESCRIPTOR_LENGTH**2:
                 continue
-            if _place(entries, twin, patches, ids, axes_m, other) < 0:
+            if place_entry(entries, twin, patches, ids, axes_m, other) < 0:
                 continue
             apart, radius, length = 0.0, 0.0, 1e-9
             for j in range(3):

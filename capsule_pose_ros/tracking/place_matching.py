@@ -8,11 +8,12 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import DESCRIPTOR_LENGTH
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.runtime.kernel import kernel
-from capsule_pose_ros.tracking.place_entries import Entries, in_world, likeness
+from capsule_pose_ros.tracking.place_entries import Entries, likeness, place_entry
 from capsule_pose_ros.tracking.place_voting import POINT, RANGE, RAY, cast_votes, count_once, new_ballots, propose
 from capsule_pose_ros.vision.features import Features
-from capsule_pose_ros.vision.matching import matches_at
-from capsule_pose_ros.vision.resection import resect
+from capsule_pose_ros.vision.matching import MATCH
+from capsule_pose_ros.vision.patches import Patches
+from capsule_pose_ros.vision.resection import resect_in_place
 
 
 class PlaceMatchSettings(NamedTuple):
@@ -31,6 +32,9 @@ class PlaceMatchSettings(NamedTuple):
     vote_per_odds: float = 0.15
     # A pose is refined on the matches that it misses by no more than this many times what a voter may.
     gathering_slack: float = 1.6
+    # A feature is off by about this angle, and by so many times that more in each step of the refinement.
+    sigma_rad: float = 0.01
+    refining_slacks: tuple[float, ...] = (2.0, 1.0, 0.5)
     # Those that it misses by less than this many times that speak for no other place.
     explained_slack: float = 3.0
     # A second place is a rival when it has this share of the first's votes.
@@ -38,9 +42,6 @@ class PlaceMatchSettings(NamedTuple):
 
 
 PLACE_MATCHING = PlaceMatchSettings()
-# The refinement takes a feature to be as good as a pixel of this camera.
-REFINING_MATRIX = np.diag([100.0, 100.0, 1.0])
-REFINING_SLACKS_PX = np.array([2.0, 1.0, 0.5])
 
 
 class Effort(NamedTuple):
@@ -67,35 +68,78 @@ def find_places(
 ) -> list[Place]:
     """The likeliest place, and any rival. `starts` gives each word's first entry."""
     owners, chosen, odds = _nearest(features, entries, starts, effort.probes)
-    order = np.argsort(-odds)[: effort.matches]
-    rows, frames_m = in_world(entries, chosen[order], landmarks.patches, landmarks.ids)
-    kept = np.flatnonzero((rows >= 0) if wanted is None else (rows >= 0) & wanted[rows])
-    order, rows = order[kept], rows[kept]
-    weights = 1 + PLACE_MATCHING.vote_per_odds * (odds[order] - PLACE_MATCHING.usual_odds)
-    ballots = new_ballots(features, owners[order], weights, frames_m[kept])
+    is_wanted = np.ones(len(landmarks), bool) if wanted is None else wanted
+    order = np.argsort(-odds)
+    kept, rows, frames_m = _placed(entries, chosen, order, landmarks.patches, landmarks.ids, is_wanted, effort.matches)
+    weights = 1 + PLACE_MATCHING.vote_per_odds * (odds[kept] - PLACE_MATCHING.usual_odds)
+    ballots = new_ballots(features, owners[kept], weights, frames_m)
     poses, scores = propose(ballots, min(effort.seeds, len(kept)))
-    places: list[Place] = []
-    needed, votes = effort.min_votes, np.empty(len(kept), np.float32)
-    while len(places) < 2 and scores.max(initial=0) >= needed:
+    winners = zip(*_winners(ballots, poses, scores, effort.min_votes), strict=True)
+    return [Place(Pose.from_matrix(poses[seed]), rows[votes > 0]) for seed, votes in winners]
+
+
+@kernel
+def _placed(
+    entries: Entries,
+    chosen: np.ndarray,
+    order: np.ndarray,
+    patches: Patches,
+    ids: np.ndarray,
+    is_wanted: np.ndarray,
+    most: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first of `order` whose chosen entries have a landmark that is wanted: they, its row, and their frames."""
+    kept, rows, frames_m = np.empty(most, np.int64), np.empty(most, np.int64), np.empty((most, 3, 3))
+    axes_m, count = np.empty((3, 3)), 0
+    for match in order:
+        if count == most:
+            break
+        kept[count], rows[count] = match, place_entry(entries, chosen[match], patches, ids, axes_m, frames_m[count])
+        count += rows[count] >= 0 and is_wanted[rows[count]]
+    return kept[:count], rows[:count], frames_m[:count]
+
+
+@kernel
+def _winners(
+    ballots: np.ndarray, poses: np.ndarray, scores: np.ndarray, needed: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which is the best pose and which any rival, and the votes for them. Refines those, and uses up the `scores`."""
+    winners, votes, count = np.empty(2, np.int64), np.empty((3, ballots.shape[1]), np.float32), 0
+    while count < 2 and len(scores) and scores[scores.argmax()] >= needed:
         best = scores.argmax()
-        pose = _refined(ballots, poses[best], votes)
-        matrix = pose.matrix.astype(np.float32)
-        cast_votes(ballots, matrix, 1.0, votes)
-        needed = max(needed, PLACE_MATCHING.rival_share * count_once(ballots, votes))
-        places.append(Place(pose, rows[votes > 0]))
-        cast_votes(ballots, matrix, PLACE_MATCHING.explained_slack, votes)
-        scores[votes[: len(scores)] > 0] = scores[best] = 0
-    return places
+        pose, own, explained = poses[best], votes[count], votes[2]
+        _refine(ballots, pose, own)
+        cast_votes(ballots, pose, 1.0, own)
+        needed = max(needed, PLACE_MATCHING.rival_share * count_once(ballots, own))
+        cast_votes(ballots, pose, PLACE_MATCHING.explained_slack, explained)
+        for seed in range(len(scores)):
+            scores[seed] *= seed != best and not explained[seed]
+        winners[count], count = best, count + 1
+    return winners[:count], votes[:count]
 
 
-def _refined(ballots: np.ndarray, camera_T_world: np.ndarray, votes: np.ndarray) -> Pose:
+@kernel
+def _refine(ballots: np.ndarray, camera_T_world: np.ndarray, votes: np.ndarray) -> None:
+    """In place. The matches are in the pixels of a camera in which a feature is off by one."""
     cast_votes(ballots, camera_T_world, PLACE_MATCHING.gathering_slack, votes)
     count_once(ballots, votes)
-    voters = ballots[:, votes > 0]
-    matches = matches_at((REFINING_MATRIX[0, 0] * voters[RAY : RAY + 2] / voters[RAY + 2]).T, 1.0)
-    start, points_m = Pose.from_matrix(camera_T_world.astype(float)), voters[POINT : POINT + 3].T.copy()
-    strides = np.array(3 * [float(voters[RANGE, 0])] + 3 * [1.0])
-    return resect(REFINING_MATRIX, start, points_m, matches, REFINING_SLACKS_PX, strides).camera_T_world
+    points_m, matches, strides, count = (
+        np.empty((len(votes), 3), np.float32),
+        np.empty(len(votes), MATCH),
+        np.ones(6),
+        0,
+    )
+    for i in range(len(votes)):
+        if votes[i]:
+            match, depth = matches[count], ballots[RAY + 2, i] * PLACE_MATCHING.sigma_rad
+            match["x"], match["y"] = ballots[RAY, i] / depth, ballots[RAY + 1, i] / depth
+            match["xx"], match["xy"], match["yy"] = 1.0, 0.0, 1.0
+            for j in range(3):
+                points_m[count, j], strides[j] = ballots[POINT + j, i], ballots[RANGE, i]
+            count += 1
+    matrix, slacks_px = np.zeros((3, 3)), np.array(PLACE_MATCHING.refining_slacks)
+    matrix[0, 0] = matrix[1, 1] = 1 / PLACE_MATCHING.sigma_rad
+    resect_in_place(matrix, camera_T_world, points_m[:count], matches[:count], slacks_px, strides)
 
 
 @kernel

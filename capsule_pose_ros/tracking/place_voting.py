@@ -68,7 +68,7 @@ def new_ballots(features: Features, owners: np.ndarray, weights: np.ndarray, fra
 @kernel
 def propose(ballots: np.ndarray, seeds: int) -> tuple[np.ndarray, np.ndarray]:
     """The best camera_T_world (seeds, 3, 4) through each of the first matches, and the sum of its votes."""
-    poses, scores, pose = np.zeros((seeds, 3, 4), np.float32), np.zeros(seeds), np.empty((3, 4), np.float32)
+    poses, scores, pose = np.zeros((seeds, 3, 4)), np.zeros(seeds), np.empty((3, 4))
     votes, is_done = np.empty(ballots.shape[1], np.float32), np.zeros(seeds, np.bool_)
     for seed in range(seeds):
         if is_done[seed]:
@@ -93,7 +93,7 @@ def propose(ballots: np.ndarray, seeds: int) -> tuple[np.ndarray, np.ndarray]:
 def cast_votes(ballots: np.ndarray, camera_T_world: np.ndarray, slack: float, votes: np.ndarray) -> float:
     """Fills in each match's vote for the pose, which it may miss by `slack` times the usual angle. Gives their sum."""
     f32, m = np.float32, camera_T_world
-    rows = (m[0, 0], m[0, 1], m[0, 2], m[0, 3], m[1, 0], m[1, 1], m[1, 2], m[1, 3], m[2, 0], m[2, 1], m[2, 2], m[2, 3])
+    rows = _single(m[0]) + _single(m[1]) + _single(m[2])
     ratio, sharpness, total = f32(VOTING.max_range_ratio), f32((slack * VOTING.max_error_rad) ** -2), f32(0)
     for i in range(len(votes)):
         along = square = trace = f32(0)
@@ -109,6 +109,11 @@ def cast_votes(ballots: np.ndarray, camera_T_world: np.ndarray, slack: float, vo
         votes[i] = vote = vote if fits else f32(0)
         total += vote
     return total
+
+
+@kernel
+def _single(row: np.ndarray) -> tuple[np.float32, ...]:
+    return np.float32(row[0]), np.float32(row[1]), np.float32(row[2]), np.float32(row[3])
 
 
 @kernel
@@ -183,10 +188,10 @@ def _through(ballots: np.ndarray, i: int, j: int, k: int, pose: np.ndarray) -> b
 
 @kernel
 def _is_turned_like(ballots: np.ndarray, i: int, pose: np.ndarray) -> bool:
-    trace = np.float32(0)
+    trace = 0.0
     for k in range(9):
         trace += ballots[TURN + k, i] * pose[k // 3, k % 3]
-    return bool(trace > VOTING.min_trace)
+    return trace > VOTING.min_trace
 
 
 @kernel

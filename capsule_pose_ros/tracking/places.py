@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
     effort: Effort
 
 
-QUICK = Effort(probes=3, matches=100, seeds=12, min_votes=5.0)
+QUICK = Effort(probes=3, matches=80, seeds=10, min_votes=5.0)
 THOROUGH = Effort(probes=8, matches=900, seeds=80, min_votes=4.5)
 
 

@@ -24,6 +24,7 @@ SPOKE_STEPS = np.stack([f(2 * np.pi * np.arange(SPOKES) / SPOKES) for f in (np.c
 OFFSETS = (SPOKE_STEPS[:, None] * RINGS_PX[:, None]).reshape(2, -1).astype(np.float32)
 # The value of each byte of a pyramid. What is masked counts as plain wall.
 PYRAMID_VALUES = np.where(np.arange(256) == -MASKED, 0, np.arange(256).astype(np.int8)).astype(np.float32)
+UNSQUEEZED = np.eye(2)
 CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
 INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
@@ -98,17 +99,16 @@ def find_blobs(view: CameraModel, pyramid: np.ndarray, looks: Sequence[Look]) ->
     for scale, count, stretch in looks:
         level = min(max(int(scale / stretch**0.5).bit_length() - 1, 0), LEVELS - 1)
         image, shape = _values(pyramid, level), _squeeze(pyramid, stretch)
-        corner_px = np.zeros(2)
+        centre_px = np.array([view.cx / scale, view.cy / scale])
         if scale != 2**level or stretch != 1:
-            corners_px = np.linalg.solve(scale * shape, np.diag([view.width, view.height]) @ CORNERS)
-            corner_px, size = corners_px.min(axis=1), np.ptp(corners_px, axis=1).astype(int)
-            level_A_image = np.column_stack([shape, shape @ corner_px]) * scale / 2**level
-            image = cv2.warpAffine(image, level_A_image, size.tolist(), flags=INVERSE_WARP)
+            corners_px = cv2.invert(scale * shape)[1] * (view.width, view.height) @ CORNERS
+            corner_px, size = shape @ corners_px.min(axis=1), np.ptp(corners_px, axis=1).astype(int).tolist()
+            image = cv2.warpAffine(image, np.c_[shape, corner_px] * scale / 2**level, size, flags=INVERSE_WARP)
+            centre_px -= corner_px
         blurred = cv2.GaussianBlur(image, (9, 9), BLOBS.blur_px)
         cell_px = int((view.width * view.height / (BLOBS.cells_per_blob * count)) ** 0.5 / scale)
         peaks = _peaks(blurred, max(cell_px, 3))
         strongest = peaks[np.argsort(-peaks[:, 2])[:count]]
-        centre_px = np.array([view.cx, view.cy]) / scale - shape @ corner_px
         found.append(_sample_rings(image, blurred, strongest, shape, centre_px, view.fx / scale))
     return Blobs(*(found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))))
 
@@ -120,11 +120,11 @@ def _values(pyramid: np.ndarray, level: int) -> np.ndarray:
 def _squeeze(pyramid: np.ndarray, ratio: float) -> np.ndarray:
     """The 2x2 matrix that squeezes by that ratio across the frame's streaks, and keeps areas."""
     if ratio == 1:
-        return np.eye(2)
+        return UNSQUEEZED
     image = _values(pyramid, LEVELS - 1)
     slopes = np.stack([cv2.Sobel(image, -1, dx, 1 - dx).ravel() for dx in (1, 0)]).astype(float)
-    along_across = np.linalg.eigh(slopes @ slopes.T)[1]
-    return along_across * [ratio**0.5, ratio**-0.5] @ along_across.T
+    across_along = cv2.eigen(slopes @ slopes.T)[2]
+    return across_along.T * [ratio**-0.5, ratio**0.5] @ across_along
 
 
 @kernel

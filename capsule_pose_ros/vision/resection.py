@@ -44,7 +44,7 @@ def resect(
     hardly constrain.
     """
     moved = start.matrix
-    chi2 = _resect(matrix, moved, points_m, matches, slacks_px, strides)
+    chi2 = resect_in_place(matrix, moved, points_m, matches, slacks_px, strides)
     return Resection(Pose.from_matrix(moved), chi2)
 
 
@@ -149,7 +149,7 @@ def apply_step(camera_T_world: np.ndarray, step: np.ndarray) -> None:
 
 
 @kernel
-def _resect(
+def resect_in_place(
     matrix: np.ndarray,
     camera_T_world: np.ndarray,
     points_m: np.ndarray,
