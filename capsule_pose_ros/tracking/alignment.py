@@ -12,7 +12,7 @@ from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.tracking.wall_fit import WALL_FIT, Found, fit_hard, fit_plain, is_soft
 from capsule_pose_ros.vision.matching import match_all
 from capsule_pose_ros.vision.patches import Candidates, Patches, PatchIndex, widen_in_depth
-from capsule_pose_ros.vision.resection import OUTLIERS, resect, step_between
+from capsule_pose_ros.vision.resection import resect, step_between
 
 
 class AlignmentSettings(NamedTuple):
@@ -128,11 +128,10 @@ class Aligner:
         is_bent = self.is_soft(alignment.moved_m / ALIGNMENT.doubtful_softness) and alignment.basis is Basis.WHOLE
         return alignment.support >= (ALIGNMENT.sure_support if is_bent else ALIGNMENT.min_support)
 
-    def approach(self, grid: SearchGrid, pyramid: np.ndarray, start: Pose) -> tuple[Pose, float]:
-        """One step from afar: a nearer pose, and its support."""
+    def approach(self, grid: SearchGrid, pyramid: np.ndarray, start: Pose) -> GridMatches:
+        """One rigid step from afar."""
         candidates = self._index.candidates(self._index.nearby(start, grazing=grid is CHECK), start)
-        step = self._match(grid, pyramid, start, candidates, Forecast())
-        return step.found.camera_T_world, step.support(step.found.chi2 < OUTLIERS.half_weight_chi2)
+        return self._match(grid, pyramid, start, candidates, Forecast())
 
     def run(
         self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, forecast: Forecast

@@ -17,7 +17,7 @@ ATTEMPTS = range(len(PLACES.attempts))
 # A pose that so many features bear out is right, to about a pixel.
 CLOSE_FEATURES = 12
 # Chance seldom gives so many. If the patches are not where that pose puts them, the lens or the wall has changed.
-SURE_FEATURES = 9
+SURE_FEATURES = 10
 
 
 class Start(NamedTuple):

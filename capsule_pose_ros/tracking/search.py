@@ -7,6 +7,7 @@ import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.tracking.alignment import (
+    ALIGNMENT,
     CHECK,
     DENSE,
     DENSE_MIDDLE,
@@ -14,16 +15,21 @@ from capsule_pose_ros.tracking.alignment import (
     WIDE,
     Aligner,
     Alignment,
+    GridMatches,
     SearchGrid,
 )
 from capsule_pose_ros.tracking.forecast import Forecast
+from capsule_pose_ros.vision.resection import OUTLIERS
 
 
 class SearchSettings(NamedTuple):
     """How much work a frame gets. `Alignment` defines the support."""
 
-    # A start is near if `CHECK` finds this support. Nine in ten wrong ones stay under it, and few right ones do.
-    near_support: float = 0.08
+    # One fold matches any other, so wrong places reach a support of 0.25. Short of a sure one, this share of patches
+    # must pin the pose in both directions. Few wrong starts reach that, and few right ones do not.
+    min_pinning: float = 0.07
+    # The share is of so many more patches than were tried, since a few can agree by chance.
+    chance_tries: int = 20
     # From afar, `WIDE` is repeated until its support is this good. With less, the view counts as faint.
     approached_support: float = 0.4
     # After each try, a start below its entry is given up.
@@ -43,6 +49,23 @@ SEARCH = SearchSettings()
 FAINT = (DENSE_MIDDLE, DENSE)
 
 
+class Approach(NamedTuple):
+    """Where one step from afar has led, and whether that is worth aligning."""
+
+    camera_T_world: Pose
+    support: float
+    is_promising: bool
+
+    @staticmethod
+    def of(grid: GridMatches) -> "Approach":
+        matches, agreeing = grid.found.matches, grid.found.chi2 < OUTLIERS.half_weight_chi2
+        # 1 for a match that is as sure in every direction, and 0 for one on a straight edge.
+        roundness = 4 * (matches["xx"] * matches["yy"] - matches["xy"] ** 2) / (matches["xx"] + matches["yy"]) ** 2
+        pinning, support = roundness**2 @ agreeing / (grid.tries + SEARCH.chance_tries), grid.support(agreeing)
+        is_promising = support >= ALIGNMENT.sure_support or pinning >= SEARCH.min_pinning
+        return Approach(grid.found.camera_T_world, support, is_promising)
+
+
 class Search:
     """All the alignments of one frame."""
 
@@ -59,19 +82,18 @@ class Search:
         """
         if not is_wanted(camera_T_world):
             return None
-        pose, support = self._approach(CHECK, camera_T_world)
-        if support < SEARCH.near_support:
-            if not may_be_far:
-                return None
-            pose = camera_T_world
+        step = self._approach(CHECK, camera_T_world)
+        if may_be_far and not step.is_promising:
+            step = step._replace(camera_T_world=camera_T_world)
             for least_support in SEARCH.approach_supports:
-                pose, support = self._approach(WIDE, pose)
-                if support <= least_support:
+                step = self._approach(WIDE, step.camera_T_world)
+                if step.support <= least_support:
                     return None
-                if support > SEARCH.approached_support:
+                if step.support > SEARCH.approached_support:
                     break
-        grids = FROM_APPROACH if support > SEARCH.approached_support else FAINT
-        return self.align(pose, grids) if is_wanted(pose) else None
+        if not (step.is_promising and is_wanted(step.camera_T_world)):
+            return None
+        return self.align(step.camera_T_world, FROM_APPROACH if step.support > SEARCH.approached_support else FAINT)
 
     def align(
         self, camera_T_world: Pose, grids: tuple[SearchGrid, ...], passes: int = SEARCH.max_passes
@@ -88,9 +110,9 @@ class Search:
             result = self._run(FAINT, result.camera_T_world)
         return result if result and self._aligner.accepts(result) else None
 
-    def _approach(self, grid: SearchGrid, start: Pose) -> tuple[Pose, float]:
+    def _approach(self, grid: SearchGrid, start: Pose) -> Approach:
         self.passes_run += SEARCH.approach_passes
-        return self._aligner.approach(grid, self.pyramid, start)
+        return Approach.of(self._aligner.approach(grid, self.pyramid, start))
 
     def _run(self, grids: tuple[SearchGrid, ...], start: Pose) -> Alignment | None:
         self.passes_run += 1
