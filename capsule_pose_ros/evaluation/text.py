@@ -67,7 +67,7 @@ def summary_rows(summary: dict[str, Any]) -> dict[str, str]:
     frames = summary["frames_scored"] or summary["frames"]
     rows = {"Published": f"{summary['frames_published']} of {frames} frames ({summary['share_published']:.1%})"}
     if is_unscaled(summary.get("world_frame_id", "")):
-        rows["Scale"] = f"{NOT_METRES}, nor are the millimetres below real ones"
+        rows["Scale"] = f"{NOT_METRES}. Below, mm stands for a thousandth of the map's unit"
     if change := summary.get("lens_correction"):
         rows["Check the calibration"] = describe_lens(change)
     if pieces := summary.get("other_pieces"):
