@@ -49,8 +49,9 @@ class Explorer(World):
         """A job that is still running is left with the old atlas."""
         base, first = self._base, self._first
         has_scale = len(self._eyes) > 1 and not (base and is_unscaled(base.card.world_frame_id))
-        readout_s = self._eyes[0].camera.readout_s or (base.card.camera.readout_s if base else 0.0)
-        self._atlas = Atlas(first.view, RightCamera(*self._eyes[1]) if has_scale else None, base, readout_s)
+        camera = self._eyes[0].camera
+        camera = replace(camera, readout_s=camera.readout_s or (base.card.camera.readout_s if base else 0.0))
+        self._atlas = Atlas(camera, first.view, RightCamera(*self._eyes[1]) if has_scale else None, base)
         first.clear()
         self._pieces: dict[int, LivePiece] = {0: first} if base else {}
         self._event: MapEvent | None = None

@@ -54,11 +54,11 @@ class Update(NamedTuple):
 class Atlas:
     """Pieces go by number, and a `base` model is piece 0. Poses are world_T_camera, in the piece's own frame."""
 
-    def __init__(self, view: CameraModel, right: RightCamera | None, base: MapModel | None, readout_s: float) -> None:
+    def __init__(self, camera: CameraModel, view: CameraModel, right: RightCamera | None, base: MapModel | None) -> None:
         self._view, self._starter = view, Starter(view, right)
         self._pieces: dict[int, IncrementalMapper] = {}
         self._piece = self._tracked = self._next_piece = self._searches = self._added = 0
-        self._shutter = Shutter(readout_s)
+        self._shutter = Shutter(camera, view)
         if base:
             self._open(IncrementalMapper.in_model(base, view, right.left_T_right if right else None))
         self._new_T_old = Pose.identity()

@@ -20,6 +20,7 @@ from capsule_pose_ros.mapping.shutter import Shutter
 from capsule_pose_ros.vision.matching import MATCH
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.pyramid import LEVELS
+from capsule_pose_ros.vision.resection import step_between
 
 # What is kept of a landmark: how often it was tried and found, whether it was seen with parallax, the first keyframe
 # that saw it, and its depth's deviation as a share. Its inverse distance there was guessed as `nearness`, give or take
@@ -55,7 +56,8 @@ class GrowingMap:
         self.seen = self._room = Observations.gather([(NO_ROWS, NO_MATCHES)])
         self.records, self.drift = np.zeros(len(self.landmarks), RECORD), Drift.none(len(self.landmarks))
         self.records["solid"] = True
-        self.shutter = Shutter()
+        # Each keyframe's pose step in a second.
+        self.shutter, self.rates = Shutter(view, view), np.zeros((0, 6))
         # That of the landmarks which are cut next.
         self.seed_drift = np.zeros((7, 7))
         self._pyramids = np.zeros((0, 2 * view.height - (2 * view.height >> LEVELS), view.width), np.int8)
@@ -88,6 +90,12 @@ class GrowingMap:
         return self.held | (
             self.records["hits"] + GROWTH.spare_misses > GROWTH.min_hit_share * (self.records["tries"] + 4)
         )
+
+    @property
+    def trusts(self) -> np.ndarray:
+        """The weight of each landmark in an adjustment."""
+        trusts = np.clip(self.patches.qualities / GROWTH.trusted_quality, 0.2, 1.0) ** GROWTH.trust_power
+        return np.maximum(trusts, self.held, dtype=float)
 
     def begin_track(self) -> None:
         self._track_start = len(self)
@@ -123,7 +131,14 @@ class GrowingMap:
         near = self.seen.landmarks[(shared >= least)[self.seen.keyframes]]
         return self.mask(np.append(landmarks, near))
 
+    def rate_at(self, stamp_ns: int, camera_T_world: Pose) -> np.ndarray:
+        """The pose step in a second of a frame that follows the newest keyframe. Zero if it begins a track."""
+        if len(self) == self._track_start or not (span_s := 1e-9 * (stamp_ns - self.stamps_ns[-1])):
+            return np.zeros(6)
+        return step_between(self.poses.pose(-1).inverse(), camera_T_world) / span_s
+
     def append(self, stamp_ns: int, pyramid: np.ndarray, camera_T_world: Pose) -> None:
+        self.rates = np.vstack([self.rates, self.rate_at(stamp_ns, camera_T_world)])
         self._store(pyramid[None])
         self.stamps_ns, self._tracks = np.append(self.stamps_ns, stamp_ns), np.append(self._tracks, self._track_start)
         self.poses = self.poses.joined(Poses.of([camera_T_world.inverse()]))
@@ -154,13 +169,14 @@ class GrowingMap:
         self._track_start = int(self._tracks[-1])
         self.stamps_ns, self.poses = self.stamps_ns[keyframes], self.poses.select(keyframes)
         self.landmarks, self.drift = self.landmarks.select(landmarks), self.drift.select(landmarks)
-        self.records = self.records[landmarks]
+        self.rates, self.records = self.rates[keyframes], self.records[landmarks]
         self.records["firmness"] *= keyframes[self.records["host"]]
         self.records["host"] = self.seen.first_keyframes(len(self.landmarks))
 
     def move(self, similarity: Similarity) -> None:
         moved = similarity.reconstruction(self.reconstruction())
         self.poses, self.landmarks = moved.keyframes.poses, moved.map
+        self.rates[:, :3] *= similarity.scale
         self.records["nearness"] /= similarity.scale
         self.records["firmness"] *= similarity.scale
 
@@ -176,6 +192,7 @@ class GrowingMap:
         self._store(other.pyramids)
         self._tracks, self._track_start = np.append(self._tracks, other._tracks + first), other._track_start + first
         self.stamps_ns, self.poses = np.append(self.stamps_ns, other.stamps_ns), self.poses.joined(other.poses)
+        self.rates = np.vstack([self.rates, other.rates])
 
     def _store(self, pyramids: np.ndarray) -> None:
         """Pages that are never written take no memory."""

@@ -15,16 +15,18 @@ from capsule_pose_ros.mapping.assumptions import Assumptions, velocity_changes
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
 from capsule_pose_ros.mapping.drift import drift_step
-from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
+from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap, Shot
 from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
 from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
+from capsule_pose_ros.mapping.rigid_alignment import RigidAligner
 from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
 from capsule_pose_ros.mapping.window import Points, Sweeps, adjust_window
-from capsule_pose_ros.vision.matching import match_all, matches_at
+from capsule_pose_ros.vision.matching import match_all, matches_at, pixels_of
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.pyramid import LEVELS
 from capsule_pose_ros.vision.resection import OUTLIERS
+from capsule_pose_ros.vision.view import pixel_rays
 
 
 def expected(grown: GrowingMap, rows: np.ndarray, camera_T_world: Pose) -> np.ndarray:
@@ -34,6 +36,15 @@ def expected(grown: GrowingMap, rows: np.ndarray, camera_T_world: Pose) -> np.nd
     texels_px = np.linalg.norm(grown.patches.axes_m[rows], axis=2).min(axis=1) * view.fx / points_m[:, 2]
     matches["level"] = np.log2(texels_px).round().clip(0, LEVELS - 1)
     return matches
+
+
+def search(grown: GrowingMap, aligner: RigidAligner, shot: Shot, pose: Pose) -> tuple[np.ndarray, np.ndarray]:
+    """The aligner's best landmarks for a keyframe at that camera_T_world, and the tries at them."""
+    rows, rate = aligner.best(pose, GROWTH.cells_px), grown.rate_at(shot.stamp_ns, pose)
+    shifts_px = grown.shutter.shifts_px(pose.apply(grown.patches.points_m[rows]), rate)
+    matches = match_all(shot.pyramid, grown.patches, rows, grown.view.matrix, pose, GROWTH.radius, shifts_px)
+    matches["x"], matches["y"] = (pixels_of(matches) + shifts_px).T
+    return rows, matches
 
 
 def observe(grown: GrowingMap, rows: np.ndarray, matches: np.ndarray) -> None:
@@ -54,6 +65,7 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     """Adjusts the newest keyframes, rates and averages their patches, and drops the newest one's outliers."""
     (first, landmarks), seen, newest = grown.window(), grown.seen, len(grown) - 1
     first, numbers = first if grown.first_free_id else min(max(first, 1), newest), np.full(len(grown.records), -1)
+    landmarks = landmarks[(grown.is_tried | grown.mask(seen.of_keyframe(newest).landmarks))[landmarks]]
     numbers[landmarks] = np.arange(len(landmarks))
     rows, records = np.flatnonzero((numbers >= 0)[seen.landmarks]), grown.records[landmarks]
     owners, is_new, held = numbers[seen.landmarks[rows]], seen.keyframes[rows] >= first, grown.held[landmarks]
@@ -63,11 +75,12 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     near, patches = seen.select(rows), grown.patches.select(landmarks)
     near = near._replace(landmarks=numbers[near.landmarks])
     guesses = (np.ascontiguousarray(records[name]) for name in ("host", "nearness", "firmness"))
-    changes = velocity_changes(grown.keyframes(max(first - 4, 0)), min(first, 4)).toarray()
-    sweeps = Sweeps(grown.view.height, grown.shutter.readout_s, step_rates(grown.keyframes()))
-    fit = adjust_window(
-        grown.cameras, grown.poses, first, Points(patches.points_m.astype(float), held, *guesses), near, changes, sweeps
-    )
+    points = Points(patches.points_m.astype(float), held, grown.trusts[landmarks], *guesses)
+    recent, before = grown.keyframes(max(first - 4, 0)), min(first, 4)
+    grown.rates[max(first - 1, 0) :] = step_rates(recent)[max(before - 1, 0) :]
+    sweeps = Sweeps(grown.shutter.row_times.at(pixels_of(near.matches)), grown.shutter.readout_s, grown.rates)
+    changes = velocity_changes(recent, before).toarray()
+    fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps)
     if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id:
         # One fixed keyframe leaves the scale free, but poses have been published in it.
         origin_m = grown.poses.positions_m[0]
@@ -117,10 +130,11 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     is_guess = (records["firmness"] > 0)[seen.landmarks] & (seen.keyframes == records["host"][seen.landmarks])
     rows = np.flatnonzero(is_guess & (seen.cameras == 0))
     guesses, changes = records[seen.landmarks[rows]], velocity_changes(whole.keyframes, 0)
-    assumed = Assumptions(rows, guesses["nearness"], 1 / guesses["firmness"], changes)
-    lenses = (replace(grown.view, readout_s=grown.shutter.readout_s),)
-    whole = replace(whole, observations=seen.shifted(-readout_shifts_px(replace(whole, lenses=lenses))))
-    result = adjust(whole, slacks_px, assumptions=assumed, held=held)
+    trusts = grown.trusts[used][seen.landmarks]
+    assumed = Assumptions(rows, guesses["nearness"], trusts[rows] ** -0.5 / guesses["firmness"], changes)
+    seen = seen.shifted(-readout_shifts_px(replace(whole, lenses=(grown.shutter.lens,))))
+    _weigh(seen.matches, trusts)
+    result = adjust(replace(whole, observations=seen), slacks_px, assumptions=assumed, held=held)
     now, points_m = result.reconstruction.keyframes.poses, result.reconstruction.map.points_m
     if not grown.first_free_id and len(now) > 2:
         back = fit_to_priors(now, [PosePriors.isotropic(np.arange(len(was)), was, (whole.depth_m, 1.0))])[0]
@@ -129,7 +143,7 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     grown.poses, moved = now, _carried(patches, records["host"], was, now, points_m).select(~held)
     grown.landmarks = grown.landmarks.select(np.ones(len(used), bool))
     _assign(grown.patches, np.flatnonzero(used)[~held], moved)
-    return result.chi2
+    return result.chi2 / trusts
 
 
 def with_scale(similarity: Similarity, scale: float, poses: Poses) -> Similarity:
@@ -170,6 +184,10 @@ def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None
     seeds.qualities[:] = GROWTH.seed_quality
     matches = match_all(pyramid, seeds, np.arange(len(seeds.points_m)), grown.view.matrix, pose.inverse(), 0)
     seeds, matches = seeds.select(matches["found"]), matches[matches["found"]]
+    _weigh(matches, GROWTH.host_share)
+    points_m = pose.inverse().apply(seeds.points_m)
+    pixels = grown.view.project(points_m) - grown.shutter.shifts_px(points_m, grown.rates[-1])
+    seeds.points_m[:] = pose.apply(pixel_rays(grown.view, pixels) * points_m[:, 2:])
     usual = 1 / np.median(np.linalg.norm(anchors_m, axis=1))
     records = np.ones(len(matches), RECORD)
     # The first keyframe's depths come from two views.
@@ -238,6 +256,11 @@ def _carried(patches: Patches, hosts: np.ndarray, was: Poses, now: Poses, points
         axes_m=patches.axes_m @ turns * growth[:, None, None].astype(np.float32),
         sights=np.einsum("nji,nj->ni", turns, patches.sights),
     )
+
+
+def _weigh(matches: np.ndarray, weights: np.ndarray | float) -> None:
+    for name in ("xx", "xy", "yy"):
+        matches[name] *= weights
 
 
 def _assign(patches: Patches, rows: np.ndarray, values: Patches) -> None:

@@ -51,6 +51,12 @@ class GrowthSettings:
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # In a new map, it keeps the length of the path, by a factor of up to this.
     max_rescale: float = 1.1
+    # A patch that is often missed lies on sheen or an outline, and lags behind the wall. So a patch's weight falls with
+    # this power of its quality, below that quality.
+    trust_power: int = 4
+    trusted_quality: float = 0.6
+    # A patch matches its own frame perfectly, but holds that frame's noise. That match gets this share of its weight.
+    host_share: float = 0.1
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
@@ -213,12 +219,13 @@ class ShutterSettings:
     """For learning a rolling shutter's readout time while the map grows."""
 
     # Each keyframe keeps this share of the evidence.
-    kept_share: float = 0.95
-    # Windows overlap and matches share their errors, so the evidence counts for this share of what it says.
-    worth: float = 0.04
-    # The given readout serves until the evidence is so many deviations, and this much, away from it.
-    sure_sigmas: float = 3.0
-    least_change_s: float = 0.003
+    kept_share: float = 0.97
+    # Windows overlap and matches share their errors. So the evidence is off by this many times what the best window
+    # says, and by this much anyway. A smaller change is not worth the work.
+    sigma_factor: float = 2.5
+    least_sigma_s: float = 0.002
+    # A calibration that is wrong about the readout is off by about this much.
+    usual_error_s: float = 0.02
 
 
 SHUTTER = ShutterSettings()

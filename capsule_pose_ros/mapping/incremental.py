@@ -105,10 +105,10 @@ class IncrementalMapper:
     def add_keyframe(self, shot: Shot, camera_T_world: Pose) -> bool:
         """False, with nothing added, if too little of the map is found there."""
         grown, pose = self.map, camera_T_world
-        rows, tried = self._local.search(shot.pyramid, pose, GROWTH.cells_px, GROWTH.radius)
+        rows, tried = growth.search(grown, self._local, shot, pose)
         modelled = NO_MATCHES
         if self._model:
-            held_rows, held_tried = self._model.search(shot.pyramid, pose, GROWTH.cells_px, GROWTH.radius)
+            held_rows, held_tried = growth.search(grown, self._model, shot, pose)
             # Where a model's wall does not match, it is dirty or has moved. Nothing new may take its place.
             modelled = growth.expected(grown, held_rows, pose)
             if np.count_nonzero(tried["found"]) < max(GROWTH.min_agreeing, np.count_nonzero(held_tried["found"]) / 3):

@@ -69,9 +69,12 @@ class RigidAligner:
         self, pyramid: np.ndarray, camera_T_world: Pose, cells_px: tuple[int, int, int], radius: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best patch in each cell, and the try at matching it."""
-        nearby = self._index.nearby(camera_T_world, ALIGNMENT.margin_px)
-        rows = self._index.best(nearby[self._used[nearby]], camera_T_world, cells_px)
+        rows = self.best(camera_T_world, cells_px)
         return rows, match_all(pyramid, self._patches, rows, self._matrix, camera_T_world, radius)
+
+    def best(self, camera_T_world: Pose, cells_px: tuple[int, int, int]) -> np.ndarray:
+        nearby = self._index.nearby(camera_T_world, ALIGNMENT.margin_px)
+        return self._index.best(nearby[self._used[nearby]], camera_T_world, cells_px)
 
     def _align(self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, pose: Pose) -> Located | None:
         for grid in grids:

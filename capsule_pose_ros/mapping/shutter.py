@@ -1,19 +1,45 @@
 """Learns a rolling shutter's readout time from a growing map. Left out, it bends the map by degrees in each turn."""
 
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.mapping.growth_settings import SHUTTER
+from capsule_pose_ros.vision.shutter import RowTimes, flows_px
 
 
 class Shutter:
-    """`readout_s` is over the rows of the view. It starts from that of the calibration."""
+    """That of the camera whose frames are resampled into `view`. `readout_s` starts from its calibration's."""
 
-    def __init__(self, given_s: float = 0.0) -> None:
-        self.readout_s = self._given_s = given_s
-        self._weight = self._sum_s = 0.0
+    def __init__(self, camera: CameraModel, view: CameraModel) -> None:
+        self._camera, self._view, self.row_times = camera, view, RowTimes(camera, view)
+        self.readout_s = camera.readout_s
+        self._weight = self._sum_s = self._best_weight = 0.0
+
+    @property
+    def lens(self) -> CameraModel:
+        return replace(self._camera, readout_s=self.readout_s)
+
+    def shifts_px(self, points_m: np.ndarray, rate: np.ndarray) -> np.ndarray:
+        """How far (n, 2) it displaces points in the frame of a camera that makes that pose step in a second."""
+        if not self.readout_s:
+            return np.zeros((len(points_m), 2))
+        times_s = self.readout_s * self.row_times.at(self._view.project(points_m))
+        return times_s[:, None] * flows_px(self._view, points_m, rate)
 
     def learn(self, shortfall_s: float, weight: float) -> None:
-        """One window asks for a readout that is `shortfall_s` longer, with that inverse variance."""
-        self._weight = SHUTTER.kept_share * self._weight + SHUTTER.worth * weight
-        self._sum_s = SHUTTER.kept_share * self._sum_s + SHUTTER.worth * weight * (self.readout_s + shortfall_s)
-        mean_s = self._sum_s / self._weight
-        is_sure = abs(mean_s - self._given_s) > max(SHUTTER.sure_sigmas * self._weight**-0.5, SHUTTER.least_change_s)
-        self.readout_s = mean_s if is_sure else self._given_s
+        """One window asks for a readout that is `shortfall_s` longer, with that inverse variance.
+
+        The calibration is either right, or off by about `SHUTTER.usual_error_s`. The result is the mean of both cases.
+        """
+        given_s, kept = self._camera.readout_s, SHUTTER.kept_share
+        self._weight, self._best_weight = kept * self._weight + weight**2, max(kept * self._best_weight, weight)
+        self._sum_s = kept * self._sum_s + weight**2 * (self.readout_s + shortfall_s - given_s)
+        error_s = self._sum_s / self._weight
+        variance = SHUTTER.sigma_factor**2 / self._best_weight + SHUTTER.least_sigma_s**2
+        gain = 1 / (1 + variance / SHUTTER.usual_error_s**2)
+        is_off = expit((gain * error_s**2 / variance + np.log1p(-gain + 1e-12)) / 2)
+        change_s = float(is_off * gain * error_s)
+        self.readout_s = given_s + change_s * (abs(change_s) > SHUTTER.least_sigma_s)

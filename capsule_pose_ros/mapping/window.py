@@ -17,19 +17,26 @@ from capsule_pose_ros.vision.resection import apply_step, linearize, robust_weig
 
 
 class Points(NamedTuple):
-    """Row by row. A point's inverse distance from the keyframe `hosts` is `nearness`, give or take 1 / `firmness`."""
+    """Row by row. A point's inverse distance from the keyframe `hosts` is `nearness`, give or take 1 / `firmness`.
+
+    `trusts` scale what each point says about the poses.
+    """
 
     points_m: np.ndarray
     held: np.ndarray
+    trusts: np.ndarray
     hosts: np.ndarray
     nearness: np.ndarray
     firmness: np.ndarray
 
 
 class Sweeps(NamedTuple):
-    """A rolling shutter reads the view's `rows` in `readout_s`, while each keyframe makes its pose step of `rates`."""
+    """A rolling shutter takes `readout_s`, while each keyframe makes its pose step of `rates` in a second.
 
-    rows: int
+    Each observation is read at its share `times` of that.
+    """
+
+    times: np.ndarray
     readout_s: float
     rates: np.ndarray
 
@@ -75,7 +82,7 @@ def adjust_window(
     for slack_px in GROWTH.slacks_px:
         ease = 1 / np.hypot(1.0, slack_px / GROWTH.usual_error_px)
         problem = (matrix, mounts, fixed, seen, sweeps, slack_px, ease, chi2)
-        damping = BUNDLE.loose_damping / (1 + slack_px**2) / (BUNDLE.max_point_step * distances_m) ** 2
+        damping = BUNDLE.loose_damping / (1 + slack_px**2) * points.trusts / (BUNDLE.max_point_step * distances_m) ** 2
         normal = np.zeros((6 * free + 2,) * 2)
         before = _linearize(*problem, matrices, points, normal, reduced, roots)
         _eliminate(reduced, roots, damping, points.held)
@@ -103,7 +110,7 @@ def adjust_window(
             if after < before:
                 matrices, points = tried, moved
                 break
-    sigmas_m = np.sqrt(np.square(roots).sum(axis=(1, 2)))
+    sigmas_m = np.sqrt(points.trusts * np.square(roots).sum(axis=(1, 2)))
     distances_m = np.linalg.norm(points.points_m - poses.positions_m[points.hosts], axis=1)
     solved = np.linalg.solve(
         normal[:-2, :-2] + pose_damping, np.column_stack([np.eye(6 * free)[:, -6:], normal[:-2, -2:]])
@@ -150,7 +157,7 @@ def _linearize(
                 arm[i] += left[i, j] * points.points_m[point, j]
         if k < observations:
             linearize(matrix, mount, arm, seen.matches[k], slack_px, own)
-            time = (seen.matches[k]["y"] + 0.5) / sweeps.rows - 0.5
+            time = sweeps.times[k]
         else:
             nearness, time = (arm[0] ** 2 + arm[1] ** 2 + arm[2] ** 2) ** -0.5, 0.0
             own[:] = 0.0
@@ -170,7 +177,8 @@ def _linearize(
         if k < observations:
             chi2[k] = square = square if arm[2] > 0 else 1e12
             weight = robust_weight(square)
-        cost += square * np.sqrt(weight)
+        cost += points.trusts[point] * square * np.sqrt(weight)
+        weight *= points.trusts[point]
         first = 6 * (keyframe - fixed)
         for r in range(2 if wanted else 0):
             for j in range(3):
