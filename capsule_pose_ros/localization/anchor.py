@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.estimate import Tolerances
+from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.live_prior import PRIOR, Pairs
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.mapping.anchoring import Similarity, as_independent, fit_to_priors, frame_sigmas
@@ -25,6 +26,8 @@ class AnchorSettings:
     tolerance_share: float = 0.6
     # The positions must spread over so many times their noise, or noise would pass for travel.
     min_spread: float = 3.0
+    # A later fit is announced if it moves the pose by this share of the tolerances.
+    noticeable_share: float = 0.1
 
 
 ANCHOR = AnchorSettings()
@@ -64,6 +67,11 @@ class Anchor:
         own, given, covariances = self._columns
         self._unfitted = 0
         return Pairs.of(Poses.from_matrices(own), Poses.from_matrices(given), covariances)
+
+
+def is_noticeable(jump: Pose, tolerances: Tolerances) -> bool:
+    sizes = np.linalg.norm([jump.position_m / tolerances.position_m, jump.rotvec_rad / tolerances.rotation_rad], axis=1)
+    return bool(sizes.max() > ANCHOR.noticeable_share)
 
 
 def fit_tie(frame_id: str, pairs: Pairs, is_metric: bool, tolerances: Tolerances) -> tuple[Tie | None, np.ndarray]:

@@ -19,7 +19,7 @@ from capsule_pose_ros.core.estimate import Fix, MapEvent, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.world_frame import is_unscaled
-from capsule_pose_ros.localization.anchor import Anchor, fit_tie
+from capsule_pose_ros.localization.anchor import Anchor, fit_tie, is_noticeable
 from capsule_pose_ros.localization.live_piece import LivePiece
 from capsule_pose_ros.localization.live_prior import PRIOR
 from capsule_pose_ros.localization.tracker import Eye, Images
@@ -67,6 +67,13 @@ class Explorer(World):
         self._trail: tuple[Pose, Pose, int] | None = None
         self._found: Pose | None = None
         self._is_new_track, self._is_on_model, self._tracked = True, self._base is not None, 0
+
+    def tolerate(self, tolerances: Tolerances) -> None:
+        super().tolerate(own := self._piece.in_own_units(tolerances))
+        self._tolerances, self._limits = tolerances, tolerances if self._piece.anchor.tie else own
+
+    def admits(self, covariance: np.ndarray) -> bool:
+        return self._limits.admit(covariance)
 
     def catch_up(self) -> None:
         if self._job and self._job.done():
@@ -199,11 +206,9 @@ class Explorer(World):
         self.world_T_odom, self._last = moved.orthonormal(), world_T_camera
 
     def _show(self, piece: LivePiece) -> None:
-        if piece is not self._piece:
-            for solver in piece.tracker.solvers:
-                solver.tolerate(self._tolerances)
         self._piece, self.tracker, self.frame_id = piece, piece.tracker, piece.frame_id
         self.revision += 1
+        self.tolerate(self._tolerances)
 
     def _follow_prior(self, stamp_ns: int, fix: Fix, published: Fix) -> None:
         """A prior that contradicts the images has no say in the frame."""
@@ -231,9 +236,11 @@ class Explorer(World):
                 if not anchor.tie and len(chi2):
                     self.prior.judge(stamp_ns, chi2)
                 if tie and self._last:
-                    self._event = self._event or (None if anchor.tie else MapEvent.ANCHORED)
-                    before, anchor.tie = piece.to_map(self._last), tie
+                    last, before, is_first = self._last, piece.to_map(self._last), not anchor.tie
+                    anchor.tie = tie
                     self._jump_to(piece.to_world(before))
+                    if is_first or is_noticeable(last.inverse() @ self._last, self._tolerances):
+                        self._event = self._event or MapEvent.ANCHORED
                     self._show(piece)
 
             return take

@@ -48,7 +48,7 @@ class LivePiece:
         self.tracker = Tracker(self._model, eyes, tolerances)
         self._solvers = cast(list[MapSolver], self.tracker.solvers)
         self.update: Update | None = None
-        self.anchor, self._sway = Anchor(), 0.0
+        self.anchor, self._sway, self._farthest_m = Anchor(), 0.0, START.unscaled_depth
         self._served_s = self._withheld_s = 0.0
 
     @property
@@ -82,6 +82,15 @@ class LivePiece:
     def size(self) -> float:
         return np.inf if self._base else self.update.confirmed.sum() if self.update else 0
 
+    def in_own_units(self, tolerances: Tolerances) -> Tolerances:
+        """Without a scale, the most open view so far counts as having its wall at the usual distance in a stomach.
+
+        So a start close to the wall, which makes the map's unit small, does not tighten them for good.
+        """
+        is_guessed = not (self.is_metric or self._base or self.anchor.tie)
+        factor = self._farthest_m / START.unscaled_depth if is_guessed else 1 / self.similarity.scale
+        return replace(tolerances, position_m=factor * tolerances.position_m)
+
     def clear(self) -> None:
         """Forgets all that has grown."""
         if self.update:
@@ -89,10 +98,10 @@ class LivePiece:
                 solver.sweep.assume(eye.camera.readout_s)
             landmarks = Map.from_arrays(self._model.arrays)
             self._use(PatchIndex(landmarks.patches, self.view), Places.of(self._model), landmarks)
-        self.update, self.anchor, self._sway = None, Anchor(), 0.0
+        self.update, self.anchor, self._sway, self._farthest_m = None, Anchor(), 0.0, START.unscaled_depth
 
     def use(self, update: Update) -> None:
-        self.update = update
+        self.update, self._farthest_m = update, max(self._farthest_m, update.depth_m)
         for solver in self._solvers:
             solver.sweep.assume(update.readout_s)
         self._use(update.offered, update.places, update.landmarks, update.new_T_old)
@@ -115,7 +124,8 @@ class LivePiece:
         """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover."""
         if self._base or self._served_s > ATLAS.trial_s:
             return False
-        serves = not fix.held and self._model.card.tolerances.admit(fix.covariance)
+        tolerances = self._model.card.tolerances
+        serves = not fix.held and (tolerances if self.anchor.tie else self.in_own_units(tolerances)).admit(fix.covariance)
         self._served_s += serves * period_s
         self._withheld_s = 0.0 if serves else self._withheld_s + period_s
         return self._withheld_s > ATLAS.failing_s

@@ -103,7 +103,7 @@ class Localizer:
         if not self._tracker.motion.follow(stamp_ns, fix):
             return self._told(stamp_ns, Reason.JUMP)
         published = world.adopt(stamp_ns, images, fix)
-        if published.fix.held or not self._tolerances.admit(published.fix.covariance):
+        if published.fix.held or not world.admits(published.fix.covariance):
             return self._told(stamp_ns, fix.misfit or Reason.UNCERTAIN)
         return self._told(stamp_ns, Reason.TRACKED if guess else Reason.RECOGNIZED, published)
 

@@ -57,6 +57,10 @@ class World:
         for solver in self.tracker.solvers:
             solver.tolerate(tolerances)
 
+    def admits(self, covariance: np.ndarray) -> bool:
+        """Whether a published pose with that covariance is within the tolerances."""
+        return self._tolerances.admit(covariance)
+
     def catch_up(self) -> None:
         """Takes over whatever a mapper has finished."""
 

@@ -16,6 +16,15 @@ class StartSettings:
     min_tracks: int = 30
     # The usual track must depart this far from the best pure rotation.
     min_parallax_px: float = 1.8
+    # A rolling shutter can fake this share of the flow between two frames.
+    shutter_share: float = 0.25
+    # After a failure it takes this many times as much. Each frame lowers that by the second factor, since tracks die.
+    retry_factor: float = 1.3
+    patience: float = 0.94
+    # Until this share of the tracks is followed into a frame, so many give its flow for another of so many passes.
+    followed_share: float = 0.75
+    min_flow_tracks: int = 8
+    flow_passes: int = 3
     # A view that is this close to the one before is not kept, and the others are thinned to so many.
     rest_px: float = 1.0
     max_views: int = 12

@@ -44,27 +44,41 @@ class TwoViewStart:
     def extend(self, pyramid: np.ndarray) -> np.ndarray | None:
         """Once they are sure: points of the wall (n, 3) in the first frame's camera, at a usual distance of 1."""
         image, _ = trackable(pyramid)
-        pixels, found = follow(self._image, image, self._flow, self._tracks[-1])
+        pixels, found = self._follow(image)
         self._image, self._tracks = image, np.concatenate([self._tracks, pixels[None]])[:, found]
         moves_px = np.linalg.norm(self._tracks[-1] - self._tracks[0], axis=1)
         if np.count_nonzero(moves_px > START.moved_px) >= START.min_tracks:
             self._tracks = self._tracks[:, moves_px > START.stuck_px]
         if not self.is_alive:
             return None
-        matrix, rays = self._view.matrix, unit(pixel_rays(self._view, self._tracks[[0, -2, -1]]))
-        self._flow = matrix @ Rotation.align_vectors(rays[2], rays[1])[0].as_matrix() @ np.linalg.inv(matrix)
+        rays = unit(pixel_rays(self._view, self._tracks[[0, -1]]))
         if (
             len(self._tracks) > 2
             and np.median(np.linalg.norm(self._tracks[-1] - self._tracks[-3], axis=1)) < START.rest_px
         ):
             self._tracks = np.delete(self._tracks, -2, axis=0)
-        turned = Rotation.align_vectors(rays[2], rays[0])[0].apply(rays[0])
-        parallax_px = self._view.fx * float(np.median(np.linalg.norm(turned - rays[2], axis=1)))
-        if parallax_px < self._needed_px:
+        turned = Rotation.align_vectors(rays[1], rays[0])[0].apply(rays[0])
+        parallax_px = self._view.fx * float(np.median(np.linalg.norm(turned - rays[1], axis=1)))
+        self._needed_px = max(START.patience * self._needed_px, START.min_parallax_px)
+        flows_px = np.median(np.linalg.norm(self._tracks[[1, -1]] - self._tracks[[0, -2]], axis=2), axis=1)
+        if parallax_px < max(self._needed_px, START.shutter_share * flows_px.max()):
             return None
-        self._needed_px = 1.2 * parallax_px
+        self._needed_px = START.retry_factor * parallax_px
         views = np.unique(np.linspace(0, len(self._tracks) - 1, START.max_views).round().astype(int))
         return _wall(self._view, self._tracks[views].astype(float)) if len(views) > 2 else None
+
+    def _follow(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Expects the last frame's flow. If many corners are lost, those that are left give a better guess."""
+        before = self._tracks[-1]
+        for _ in range(START.flow_passes):
+            pixels, found = follow(self._image, image, self._flow, before)
+            if np.count_nonzero(found) < START.min_flow_tracks:
+                break
+            flow, _ = cv2.findHomography(before[found], pixels[found], cv2.RANSAC, 2 * START.ransac_px)
+            self._flow = self._flow if flow is None else flow
+            if found.mean() > START.followed_share:
+                break
+        return pixels, found
 
 
 def _wall(view: CameraModel, tracks: np.ndarray) -> np.ndarray | None:
