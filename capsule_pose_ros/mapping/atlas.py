@@ -226,7 +226,7 @@ class Atlas:
             len(grown.cameras) > 1,
             landmarks,
             confirmed[kept],
-            YoungIndex(offered, self._view, ATLAS.sigma_factor * grown.records["sigma"][kept]),
+            YoungIndex(offered, self._view, ATLAS.sigma_factor * grown.records["sigma"][kept], grown.trusts[kept]),
             grown.drift._replace(rows=grown.drift.rows[kept]),
             mapper.places,
             grown.poses,

@@ -82,14 +82,17 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     changes = velocity_changes(recent, before).toarray()
     fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps)
     if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id:
-        # One fixed keyframe leaves the scale free, but poses have been published in it.
+        # One fixed keyframe leaves the scale free, but poses have been published in it. So it is kept, and is in no doubt.
         origin_m = grown.poses.positions_m[0]
         was_m, now_m = grown.poses.positions_m - origin_m, fit.poses.positions_m - origin_m
         scale = np.clip(
             np.vdot(was_m, now_m) / (np.vdot(now_m, now_m) + 1e-30), 1 / GROWTH.max_rescale, GROWTH.max_rescale
         )
         poses = Poses(fit.poses.rotations, origin_m + scale * now_m)
-        fit = fit._replace(poses=poses, points_m=origin_m + scale * (fit.points_m - origin_m))
+        outward = np.append(unit(now_m[-1]) @ poses.rotations[-1], np.zeros(3))
+        across = np.eye(6) - np.outer(outward, outward)
+        points_m, covariance = origin_m + scale * (fit.points_m - origin_m), across @ fit.covariance @ across
+        fit = fit._replace(poses=poses, covariance=covariance, points_m=points_m)
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
     grown.shutter.learn(fit.shortfall_s, fit.weight)

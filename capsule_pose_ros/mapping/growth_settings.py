@@ -16,8 +16,6 @@ class StartSettings:
     min_tracks: int = 30
     # The usual track must depart this far from the best pure rotation.
     min_parallax_px: float = 1.8
-    # A rolling shutter can fake this share of the flow between two frames.
-    shutter_share: float = 0.25
     # After a failure it takes this many times as much. Each frame lowers that by the second factor, since tracks die.
     retry_factor: float = 1.3
     patience: float = 0.94

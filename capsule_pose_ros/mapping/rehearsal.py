@@ -25,4 +25,4 @@ def rehearse() -> None:
     mapper.adjust_all()
     mapper.relocalize(pyramids[0], [Pose.identity()])
     mapper.relocalize(pyramids[0], [])
-    YoungIndex(mapper.map.patches, VIEW, np.zeros(0)).widen(NO_MATCHES, NO_ROWS, Pose.identity())
+    YoungIndex(mapper.map.patches, VIEW, np.zeros(0), np.zeros(0)).widen(NO_MATCHES, NO_ROWS, Pose.identity())

@@ -60,8 +60,7 @@ class TwoViewStart:
         turned = Rotation.align_vectors(rays[1], rays[0])[0].apply(rays[0])
         parallax_px = self._view.fx * float(np.median(np.linalg.norm(turned - rays[1], axis=1)))
         self._needed_px = max(START.patience * self._needed_px, START.min_parallax_px)
-        flows_px = np.median(np.linalg.norm(self._tracks[[1, -1]] - self._tracks[[0, -2]], axis=2), axis=1)
-        if parallax_px < max(self._needed_px, START.shutter_share * flows_px.max()):
+        if parallax_px < self._needed_px:
             return None
         self._needed_px = START.retry_factor * parallax_px
         views = np.unique(np.linspace(0, len(self._tracks) - 1, START.max_views).round().astype(int))
