@@ -118,7 +118,9 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     grown.seen = seen.select(slice(len(seen.keyframes) - np.count_nonzero(is_newest)))
     grown.add_observations(kept.landmarks, kept.matches, kept.cameras)
     again = is_newest & (records["host"][near.landmarks] != newest)
-    _pass_drift_on(grown, fit.covariance, float(np.median(fit.chi2[again])) if again.any() else 0.0, sway)
+    trusts = points.trusts[near.landmarks[again]]
+    chi2 = trusts @ fit.chi2[again].clip(max=OUTLIERS.inlier_chi2) / (trusts.sum() + 1e-9)
+    _pass_drift_on(grown, fit.covariance, chi2, sway)
 
 
 def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
@@ -227,12 +229,12 @@ def thin(grown: GrowingMap) -> None:
 
 
 def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway: float) -> None:
-    """From the newest keyframe to its landmarks. Its pose step has that covariance, and its usual match that chi2."""
+    """From the newest keyframe to its landmarks. Its pose step has that covariance, and its mean match that chi2."""
     seen, pose = grown.seen.of_keyframe(len(grown) - 1), grown.poses.pose(-1)
     if not len(rows := seen.landmarks):
         return
     # Matches that misfit have more error than they say. Most of a wall's movement passes for the camera's.
-    doubt, moved = max(chi2 / DRIFT.usual_chi2, 1.0), DRIFT.sway_factor * sway
+    doubt, moved = max(chi2 / DRIFT.usual_chi2, DRIFT.least_misfit) ** DRIFT.misfit_power, DRIFT.sway_factor * sway
     depth_m = np.median(np.linalg.norm(grown.patches.points_m[rows] - pose.position_m, axis=1))
     own = pose.rotate_covariance(covariance) * (DRIFT.pose_factor * doubt) ** 2
     variances = DRIFT.round_share * own.diagonal().reshape(2, 3).mean(axis=1) + np.square([moved * depth_m, moved])

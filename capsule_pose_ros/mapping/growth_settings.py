@@ -157,10 +157,13 @@ class DriftSettings:
 
     # So many landmarks place a frame.
     placing: int = 40
-    # A keyframe passes on its place with this many times the deviation that the window's equations give it, or more if
-    # its matches misfit by more than this.
+    # A keyframe passes on its place with this many times the deviation that the window's equations give it, if its
+    # matches have this mean chi2. That grows with the power of their misfit, and falls down to the least misfit.
+    # These and the sway's factor were fitted to the true drift of 19 simulated runs.
     pose_factor: float = 2.0
-    usual_chi2: float = 0.8
+    usual_chi2: float = 2.0
+    misfit_power: float = 1.35
+    least_misfit: float = 0.8
     # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
     round_share: float = 0.15
     # A wall that seems to sway adds this many times its sway. That is a mean over this time, of shares up to the last.

@@ -32,6 +32,9 @@ class Recorded:
 
     def localize(self, frame):
         self.estimates.append(self.localizer.localize(frame))
+        # A mapper in the background finishes between two frames, however slow the machine is.
+        if executor := self.localizer._world._executor:
+            executor.submit(int).result()
         return self.estimates[-1]
 
     @property
@@ -90,9 +93,10 @@ def test_a_saved_map_is_an_ordinary_model(explored, tour, tmp_path):
     np.testing.assert_allclose(estimate.fix.world_T_camera.position_m, before_m, atol=0.001)
 
 
-def test_a_new_piece_gets_its_own_frame_and_merges_without_a_velocity(tour):
+@pytest.mark.parametrize("background", [False, True])
+def test_a_new_piece_gets_its_own_frame_and_merges_without_a_velocity(tour, background):
     rows = [*range(22), *range(74, 5, -2)]
-    recorded = Recorded(None, tour.camera)
+    recorded = Recorded(None, tour.camera, background=background)
     for number, row in enumerate(rows):
         recorded.localize(Frame(number * 10**8, tour.images[row]))
     assert recorded.events[:3] == [MapEvent.STARTED, MapEvent.STARTED, MapEvent.MERGED]
