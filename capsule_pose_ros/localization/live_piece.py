@@ -125,7 +125,9 @@ class LivePiece:
         if self._base or self._served_s > ATLAS.trial_s:
             return False
         tolerances = self._model.card.tolerances
-        serves = not fix.held and (tolerances if self.anchor.tie else self.in_own_units(tolerances)).admit(fix.covariance)
+        serves = not fix.held and (tolerances if self.anchor.tie else self.in_own_units(tolerances)).admit(
+            fix.covariance
+        )
         self._served_s += serves * period_s
         self._withheld_s = 0.0 if serves else self._withheld_s + period_s
         return self._withheld_s > ATLAS.failing_s

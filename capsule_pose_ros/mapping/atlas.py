@@ -54,7 +54,9 @@ class Update(NamedTuple):
 class Atlas:
     """Pieces go by number, and a `base` model is piece 0. Poses are world_T_camera, in the piece's own frame."""
 
-    def __init__(self, camera: CameraModel, view: CameraModel, right: RightCamera | None, base: MapModel | None) -> None:
+    def __init__(
+        self, camera: CameraModel, view: CameraModel, right: RightCamera | None, base: MapModel | None
+    ) -> None:
         self._view, self._starter = view, Starter(view, right)
         self._pieces: dict[int, IncrementalMapper] = {}
         self._piece = self._tracked = self._next_piece = self._searches = self._added = 0

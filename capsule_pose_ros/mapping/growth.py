@@ -82,7 +82,7 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     changes = velocity_changes(recent, before).toarray()
     fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps)
     if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id:
-        # One fixed keyframe leaves the scale free, but poses have been published in it. So it is kept, and is in no doubt.
+        # One fixed keyframe leaves the scale free, but poses were published in it. So it stays, and is in no doubt.
         origin_m = grown.poses.positions_m[0]
         was_m, now_m = grown.poses.positions_m - origin_m, fit.poses.positions_m - origin_m
         scale = np.clip(
