@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from paper_report import write_report
+from paper_report import print_models, write_report
 from runs import simulate_runs
 
 from capsule_pose_ros.cli.failures import exit_status
@@ -59,9 +59,9 @@ def run_arm(folder: Path, recipe: Recipe, runs: list[Run], tests: list[Run], min
         draft.mkdir()
         (draft / "training.json").write_text(json.dumps(trained.provenance))
         for test in tests:
-            views = load_views(read_posed_frames([test]), trained.training.view, recipe.enhance)
+            views = load_views(read_posed_frames([test]), trained.split.training.view, recipe.enhance)
             (draft / f"{test.folder.name}.tum").write_text(format_tum(trained.network.regress(views)))
-        (draft / "mean.tum").write_text(format_tum(constant_pose(trained.training.truth, test.stamps_ns[:1])))
+        (draft / "mean.tum").write_text(format_tum(constant_pose(trained.split.training.truth, test.stamps_ns[:1])))
     checkpoint.unlink()
 
 
@@ -72,10 +72,13 @@ def main() -> None:
     parser.add_argument("--frames", type=int, default=10_000, help="split 70/30 by run (default: %(default)s)")
     parser.add_argument("--side-by-side", action="store_true", help="train the arms at once, sharing one GPU")
     parser.add_argument("--model", nargs="*", default=[], help="posenet models to score on the same test paths")
+    parser.add_argument("--models-only", action="store_true", help="train nothing, and print the models' rows")
     arguments = parser.parse_args()
 
     folder, frames = arguments.out / "runs", arguments.frames
     tests = simulate_runs(folder, TEST_SEEDS, round(TEST_SHARE * frames / len(TEST_SEEDS)), TEST_RATE_HZ)
+    if arguments.models_only:
+        return print_models(tests, arguments.model)
     arms = {arguments.out / name: recipe for name, recipe in choose_arms().items()}
     if waiting := [arm for arm in arms if not arm.exists()]:
         runs = simulate_runs(folder, TRAINING_SEEDS, frames // len(TRAINING_SEEDS), TRAINING_RATE_HZ)

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.evaluation.plots import ESTIMATE_COLOUR, TRUTH_COLOUR
 from capsule_pose_ros.evaluation.prediction import match_to_frames
-from capsule_pose_ros.evaluation.score import AXES, PAPER_PATH_M, AxisErrors, Score, axis_errors, score, score_run
-from capsule_pose_ros.formats.model import read_model
+from capsule_pose_ros.evaluation.score import AXES, NEAR, PAPER_PATH_M, AxisErrors, Score, axis_errors, score, score_run
+from capsule_pose_ros.formats.model import read_card, read_model
 from capsule_pose_ros.formats.run import Run
 from capsule_pose_ros.formats.tum import read_tum
 from capsule_pose_ros.localization.localizer import Localizer
@@ -28,32 +28,50 @@ def write_report(out: Path, arms: list[Path], tests: list[Run], models: list[str
 
     trainings = {arm.name: json.loads((arm / "training.json").read_text()) for arm in arms}
     scores = {arm.name: [judge(read_tum(arm / f"{test.folder.name}.tum"), test) for test in tests] for arm in arms}
-    shown = arms[-1].name
     for name in models:
-        model = read_model(name)
-        shown = Path(name).name
-        scores[shown] = [score_run(Alone(Ungated(model, test.camera)), test) for test in tests]
-        scores[f"{shown}, gated"] = [score_run(Localizer(model, test.camera), test) for test in tests]
-        trainings[shown] = model.card.training
-    mean = read_tum(arms[0] / "mean.tum")
+        scores |= _model_scores(name, tests)
+        trainings[Path(name).name] = read_card(name).training
+    mean, shown = read_tum(arms[0] / "mean.tum"), list(trainings)[-1]
     constant = [judge(constant_pose(mean, test.stamps_ns), test) for test in tests]
 
+    ranges, table = _pooled(constant).ranges, _table({"constant pose": constant, **scores}, trainings)
+    table += f"\n\nRanges of the truth: {np.round(1e3 * ranges[:3])} mm and {np.round(np.degrees(ranges[3:]))} deg."
+    (out / "table.md").write_text(table + "\n")
+    print(table)
+    _loss_figure(trainings).savefig(out / "paper_loss.png")
+    _path_figure(shown, scores[shown]).savefig(out / "paper_paths.png")
+    _axis_figure(scores).savefig(out / "paper_axes.png")
+
+
+def print_models(tests: list[Run], models: list[str]) -> None:
+    """Each model's rows of the table, and what its gate does on each path."""
+    for name in models:
+        scores, tolerances = _model_scores(name, tests), read_card(name).tolerances
+        print(_table(scores, {}))
+        for test, each in zip(tests, list(scores.values())[-1], strict=True):
+            wrong, outside = ((each.posed & ~each.within(bounds)).sum() for bounds in (NEAR, tolerances))
+            print(
+                f"{test.folder.name}: {each.posed.sum()} of {len(each.posed)} published, {wrong} off by over 5 mm or "
+                f"5 deg, {outside} outside the tolerances, {each.coverage_95() or 0:.0%} inside the 95% region"
+            )
+
+
+def _model_scores(name: str, tests: list[Run]) -> dict[str, list[Score]]:
+    model, shown = read_model(name), Path(name).name
+    return {
+        shown: [score_run(Alone(Ungated(model, test.camera)), test) for test in tests],
+        f"{shown}, gated": [score_run(Localizer(model, test.camera), test) for test in tests],
+    }
+
+
+def _table(scores: dict[str, list[Score]], trainings: dict[str, dict]) -> str:
     lines = [
         "| Network | Steps | Frames with a pose | Translation, % (x, y, z) | Rotation, % (roll, pitch, yaw) "
         "| Mean, mm | Mean, deg | RMSE over 18 cm, mm |",
         "|---|--:|--:|---|---|--:|--:|--:|",
-        *(
-            _row(name, trainings.get(name, {}).get("steps", ""), each)
-            for name, each in {"constant pose": constant, **scores}.items()
-        ),
+        *(_row(name, trainings.get(name, {}).get("steps", ""), each) for name, each in scores.items()),
     ]
-    ranges = _pooled(constant).ranges
-    lines.append(f"\nRanges of the truth: {np.round(1e3 * ranges[:3])} mm and {np.round(np.degrees(ranges[3:]))} deg.")
-    (out / "table.md").write_text("\n".join(lines) + "\n")
-    print("\n".join(lines))
-    _loss_figure(trainings).savefig(out / "paper_loss.png")
-    _path_figure(shown, scores[shown]).savefig(out / "paper_paths.png")
-    _axis_figure(scores).savefig(out / "paper_axes.png")
+    return "\n".join(lines)
 
 
 def _pooled(scores: list[Score]) -> AxisErrors:

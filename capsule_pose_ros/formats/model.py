@@ -35,7 +35,7 @@ from capsule_pose_ros.formats.tum import format_tum
 from capsule_pose_ros.runtime.network import open_network
 from capsule_pose_ros.runtime.resources import resource_path
 
-# Version 2 gave the landmarks ids, and the camera a skew. Version 3 added the place index.
+# Version 2 gave the landmarks ids, and the camera a skew. Version 3 added the place index and the gate's slack.
 FORMAT_VERSION = 3
 METHODS: dict[str, tuple[Any, Any, Any]] = {
     "map": (MapModel, MapSettings, MapArrays),
@@ -113,6 +113,7 @@ def read_model(name: str | Path) -> Model:
             stored |= {"ids": np.arange(count), "next_id": np.array(count)}
         if description.format_version < 3:
             stored |= {each.name: each.default_factory() for each in fields(MapArrays)[-2:]}  # type: ignore
+            stored |= {"slack": np.array(0.0)}
         arrays = checked(arrays_type, stored)
         arrays.check()
     model = model_type(card, settings, arrays, _read_network(folder / "network.onnx", description), folder)

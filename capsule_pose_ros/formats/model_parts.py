@@ -131,6 +131,7 @@ class PosenetArrays:
     bank: Annotated[np.ndarray, Array("float16", ("frames", "whitened"), -1.01, 1.01)]
     weights: Annotated[np.ndarray, Array("float64", (4,), 1e-12)]
     threshold: Annotated[np.ndarray, Array("float64", ())]
+    slack: Annotated[np.ndarray, Array("float64", (), 0.0)]
     covariance: Annotated[np.ndarray, Array("float64", (6, 6))]
 
     def check(self) -> None:

@@ -9,6 +9,10 @@ import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
 
+# Two frames show the same view if their `direction`s have this cosine. At 8 frames/s, 19 neighbours in 20 reach it,
+# and a frame and its mirror image hardly ever do.
+SAME_VIEW = 0.8
+
 
 class Readout(NamedTuple):
     """The network's outputs for one frame. The first three have a row a head, the main head last.
@@ -28,7 +32,11 @@ class Readout(NamedTuple):
 
 
 class Gate(NamedTuple):
-    """Each pair of a mean and a basis whitens the training frames' features. `bank` holds their `direction`s."""
+    """Each pair of a mean and a basis whitens the training frames' features. `bank` holds their `direction`s.
+
+    A frame's score must exceed `threshold`, less `slack` if it shows the same view as the last frame that passed.
+    So other scenes never get a start, and a hard view of this one does not end a track.
+    """
 
     early_mean: np.ndarray
     early_basis: np.ndarray
@@ -37,6 +45,7 @@ class Gate(NamedTuple):
     bank: np.ndarray
     weights: np.ndarray
     threshold: np.ndarray
+    slack: np.ndarray
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> Gate:
@@ -57,5 +66,9 @@ class Gate(NamedTuple):
         usual_texture = -np.linalg.norm((readout.early - self.early_mean) @ self.early_basis)
         return np.array([genuine, heads_agree, seen_before, usual_texture])
 
-    def admits(self, readout: Readout) -> bool:
-        return bool(self.cues(readout) @ self.weights > self.threshold)
+    def admits(self, readout: Readout, last: Readout | None = None) -> bool:
+        """`last` is that of the last frame that it admitted."""
+        margin = self.cues(readout) @ self.weights - self.threshold
+        if margin > 0 or last is None:
+            return bool(margin > 0)
+        return bool(margin > -self.slack and self.direction(readout) @ self.direction(last) > SAME_VIEW)

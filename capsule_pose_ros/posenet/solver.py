@@ -66,7 +66,7 @@ class Regressor:
 
 
 class PosenetSolver:
-    """Every pose gets the one covariance that the validation frames showed."""
+    """A pose comes from its frame alone, with the one covariance that the calibration frames showed."""
 
     def __init__(self, model: PosenetModel, camera: CameraModel) -> None:
         settings, arrays = model.settings, model.arrays
@@ -75,15 +75,17 @@ class PosenetSolver:
         self.regress = Regressor(model.network_onnx)
         self.gate = Gate.from_arrays(vars(arrays))
         self._covariance = arrays.covariance
+        self.reset()
 
     def reset(self) -> None:
-        """It remembers no frame."""
+        self._admitted: Readout | None = None
 
     def tolerate(self, tolerances: Tolerances) -> None:
         """Its gate does not depend on them."""
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float) -> Fix | Reason:
         readout = self.regress(self.preprocess(image_bgr))
-        if not self.gate.admits(readout):
+        if not self.gate.admits(readout, self._admitted):
             return Reason.UNFAMILIAR
+        self._admitted = readout
         return Fix(readout.world_T_camera, self._covariance)

@@ -53,9 +53,9 @@ def test_it_learns_and_the_written_model_gives_its_poses(runs, tmp_path):
     assert model.card.validation["mean_position_m"] < 0.013
     assert model.card.validation["mean_rotation_rad"] < 0.3
     solver = Localizer(model, runs[-1].camera).solver
-    positions_m = [solver.regress(image).world_T_camera.position_m for image in trained.test.images_bchw.numpy()]
-    assert np.linalg.norm(positions_m - trained.network.regress(trained.test).positions_m, axis=1).mean() < 0.003
-    assert np.array_equal(solver.preprocess(runs[-1].frame(3).image_bgr), trained.test.images_bchw[0])
+    positions_m = [solver.regress(image).world_T_camera.position_m for image in trained.split.test.images_bchw.numpy()]
+    assert np.linalg.norm(positions_m - trained.network.regress(trained.split.test).positions_m, axis=1).mean() < 0.003
+    assert np.array_equal(solver.preprocess(runs[-1].frame(3).image_bgr), trained.split.test.images_bchw[0])
     assert (model.card.validation["calibration_frames"], model.card.validation["frames"]) == (10, 4)
     # This scene looks the same in a mirror, so no gate can admit it.
     assert not model.card.validation["localizes"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,8 +11,9 @@ import torch
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.learning.frames import PosedFrames
+from capsule_pose_ros.learning.holdout import HoldOut, Role
 from capsule_pose_ros.posenet.solver import Preprocessor
-from capsule_pose_ros.posenet.training.recipe import SCHEDULE
+from capsule_pose_ros.posenet.training.recipe import ACCEPTANCE, SCHEDULE
 from capsule_pose_ros.runtime.progress import in_parallel
 
 
@@ -29,6 +31,20 @@ class Views:
     def thinned(self, count: int) -> Views:
         rows = _spread(len(self), count)
         return Views(self.view, self.images_bchw[rows], self.truth.select(rows))
+
+
+class Split(NamedTuple):
+    """A network learns from `training`, and `calibration` sets all else. `test` gives the figures only."""
+
+    training: Views
+    calibration: Views
+    test: Views
+
+
+def load_split(frames: PosedFrames, hold_out: HoldOut, view: CameraModel, enhance: bool) -> Split:
+    roles = hold_out.roles(frames.run_numbers)
+    limits = SCHEDULE.max_frames, ACCEPTANCE.calibration_frames, ACCEPTANCE.test_frames
+    return Split(*(load_views(frames.cut(roles == role), view, enhance, limits[role]) for role in Role))
 
 
 def load_views(frames: PosedFrames, view: CameraModel, enhance: bool, limit: int = SCHEDULE.max_frames) -> Views:

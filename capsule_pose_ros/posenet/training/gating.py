@@ -16,14 +16,15 @@ def fit_gate(training: Sequence[Readout], genuine: Sequence[Readout], mirrored: 
     """`genuine` are calibration frames. Mirrored ones are the impostors that look most alike."""
     early = _whitening(np.array([readout.early for readout in training]), None)
     late = _whitening(np.array([readout.late for readout in training]), ACCEPTANCE.late_dimensions)
-    gate = Gate(*early, *late, bank=np.empty(0), weights=np.empty(0), threshold=np.empty(0))
+    gate = Gate(*early, *late, bank=np.empty(0), weights=np.empty(0), threshold=np.empty(0), slack=np.empty(0))
     gate = gate._replace(bank=np.array([gate.direction(readout) for readout in training]))
     true_cues, false_cues = (np.array([gate.cues(readout) for readout in kind]) for kind in (genuine, mirrored))
     weights = np.array(ACCEPTANCE.cue_weights) / (true_cues.std(axis=0) + 1e-9)
     true_scores, false_scores = true_cues @ weights, false_cues @ weights
     above_impostors = false_scores.max() + ACCEPTANCE.impostor_margin * false_scores.std()
-    threshold = max(np.quantile(true_scores, ACCEPTANCE.min_refused_share), above_impostors)
-    return gate._replace(weights=weights, threshold=np.array(threshold))
+    alone, tracked = np.quantile(true_scores, [ACCEPTANCE.min_refused_share, ACCEPTANCE.tracked_refused_share])
+    threshold = np.array(max(alone, above_impostors))
+    return gate._replace(weights=weights, threshold=threshold, slack=np.array(alone - tracked))
 
 
 def fit_covariance(errors: np.ndarray) -> tuple[np.ndarray, Tolerances]:
@@ -34,10 +35,10 @@ def fit_covariance(errors: np.ndarray) -> tuple[np.ndarray, Tolerances]:
     return covariance, Tolerances(*np.maximum(ACCEPTANCE.min_headroom * error_bounds(covariance), largest).tolist())
 
 
-def admitted_errors(gate: Gate, readouts: Sequence[Readout], truth: Trajectory) -> tuple[np.ndarray, float]:
-    """The error vectors of the frames that the gate admits, or of all if it admits hardly any; and its share."""
-    errors, admitted = readout_errors(readouts, truth), np.array([gate.admits(readout) for readout in readouts])
-    return errors[admitted] if admitted.sum() >= ACCEPTANCE.min_admitted_frames else errors, float(admitted.mean())
+def admitted_errors(gate: Gate, readouts: Sequence[Readout], truth: Trajectory) -> np.ndarray:
+    """The error vectors of the frames that the gate would admit within a track, or of all if those are very few."""
+    errors, admitted = readout_errors(readouts, truth), np.array([gate.admits(each, last=each) for each in readouts])
+    return errors[admitted] if admitted.sum() >= ACCEPTANCE.min_admitted_frames else errors
 
 
 def readout_errors(readouts: Sequence[Readout], truth: Trajectory) -> np.ndarray:

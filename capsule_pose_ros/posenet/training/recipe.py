@@ -75,8 +75,10 @@ class Acceptance:
     variance_floor: float = 1e-3
     # For `Gate.cues`, each in its own deviations. The trained logit tells the most.
     cue_weights: tuple[float, ...] = (3.0, 1.0, 1.0, 0.5)
-    # The gate refuses at least this share of genuine frames: other scenes can score as high as they do.
+    # Judged alone, at least this share of genuine frames is refused: other scenes can score as high as they do.
     min_refused_share: float = 0.2
+    # Within a track it is this share, whose poses are the worst.
+    tracked_refused_share: float = 0.06
     # It stands this many deviations of the mirrored frames' scores above the best of them.
     impostor_margin: float = 0.25
     # Fewer poses say nothing of their spread, so the refused frames then count too.
