@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 
 import cv2
 import numpy as np
@@ -9,13 +10,14 @@ import pytest
 from rosbags.typesys import Stores, get_typestore
 
 from capsule_pose_ros.cli.main import main
-from capsule_pose_ros.core.estimate import Reason
+from capsule_pose_ros.core.estimate import Fix, Reason
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import LINK_T_OPTICAL
 from capsule_pose_ros.formats.bag_writer import BagWriter
 from capsule_pose_ros.formats.model import find_model, read_model
 from capsule_pose_ros.formats.run import read_run
 from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.posenet.solver import PosenetSolver
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.stomach import Anatomy
 
@@ -110,3 +112,33 @@ def test_another_stomach_is_unfamiliar(localizer):
     capsule = SimulatedCapsule(seed=3, anatomy=Anatomy(variant=11))
     frames = capsule.frames(capsule.stamps_ns(40, 1.0))
     assert {localizer.localize(frame).reason for frame in frames} == {Reason.UNFAMILIAR}
+
+
+def test_the_gate_is_lenient_only_with_the_view_that_it_last_admitted():
+    capsule = SimulatedCapsule(seed=77)
+    first, following, elsewhere = map(capsule.image, (0.0, 0.02, 10.0))
+    solver = PosenetSolver(read_model(MODEL), capsule.camera)
+
+    def passes(image, threshold, slack):
+        """Scores lie well within 100 of zero."""
+        solver.gate = solver.gate._replace(threshold=threshold, slack=slack)
+        return isinstance(solver.solve(image, None, 0.0), Fix)
+
+    assert not passes(first, 100, 200)
+    assert passes(first, -100, 0)
+    assert not passes(elsewhere, 100, 200)
+    assert not passes(following, 100, 0)
+    assert passes(following, 100, 200)
+    solver.reset()
+    assert not passes(following, 100, 200)
+
+
+def test_a_version_1_model_opens_with_the_gate_that_it_was_calibrated_for(tmp_path):
+    folder = shutil.copytree(find_model(MODEL), tmp_path / "model")
+    arrays, card = dict(np.load(folder / "map.npz")), json.loads((folder / "model.json").read_text())
+    assert arrays.pop("slack") > 0
+    np.savez(folder / "map.npz", **arrays)
+    card["format_version"], card["crc32"]["map.npz"] = 1, zlib.crc32((folder / "map.npz").read_bytes())
+    (folder / "model.json").write_text(json.dumps(card))
+    opened = read_model(folder).arrays
+    assert (opened.threshold, opened.slack) == (arrays["threshold"], 0)
