@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from capsule_pose_ros.formats.run import Run
+from capsule_pose_ros.formats.world_frame import is_untied
 from capsule_pose_ros.learning.frames import MIN_FRAMES, PosedFrames
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
@@ -44,9 +45,9 @@ def recover(runs: Sequence[Run], limit: int, tie: Tie | None = None) -> Mapped:
     moved, world_frame_id, frame_sigmas = (
         tie(reconstruction, frames) if tie else anchored(reconstruction, frames, chosen, anchors)
     )
-    recovery = Recovery(world_frame_id, checked_sigmas(moved, rounds.lens_shares, frame_sigmas))
+    sigmas = checked_sigmas(moved, rounds.lens_shares, frame_sigmas, is_untied(world_frame_id))
     frames = with_poses(frames, carried(frames, chosen, moved.keyframes.poses))
-    return Mapped(moved, with_paths(frames, chosen), pyramids=pyramids, recovery=recovery)
+    return Mapped(moved, with_paths(frames, chosen), pyramids=pyramids, recovery=Recovery(world_frame_id, sigmas))
 
 
 def finished(
@@ -74,15 +75,17 @@ def finished(
     return frames, chosen, replace(reconstruction, keyframes=keyframes, observations=seen), rounds.pyramids[pinned]
 
 
-def checked_sigmas(reconstruction: Reconstruction, lens_shares: np.ndarray, frame_sigmas: np.ndarray) -> np.ndarray:
+def checked_sigmas(
+    reconstruction: Reconstruction, lens_shares: np.ndarray, frame_sigmas: np.ndarray, is_free: bool = False
+) -> np.ndarray:
     """Those of a `Recovery`. Refuses a map that is in too much doubt.
 
-    With no `frame_sigmas`, nothing has tied the map to a lab yet. Whatever does goes by its path, so a path that is
-    bent turns all its poses, and a short one turns them more.
+    A map that `is_free` has yet to be tied to a lab. That goes by its path, so a path that is bent turns all its poses,
+    and a short one turns them more.
     """
     depth_m, radius_m = reconstruction.depth_m, np.sqrt(reconstruction.keyframes.poses.positions_m.var(axis=0).sum())
     sigmas = np.linalg.norm([shape_sigmas(reconstruction), lens_shares * (depth_m, 1.0), frame_sigmas], axis=0)
-    if not frame_sigmas.any():
+    if is_free:
         sigmas[1] = np.hypot(sigmas[1], sigmas[0] / max(radius_m, RECOVERY.min_path_radius * depth_m))
     shares = sigmas / (max(depth_m, radius_m), 1.0)
     doubt = f"{sigmas[0] / depth_m:.1%} of the distance to the wall and {np.degrees(sigmas[1]):.2f} deg"
