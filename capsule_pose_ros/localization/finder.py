@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.history import History
-from capsule_pose_ros.tracking.alignment import FROM_CLOSE, FROM_NEARBY, Alignment
+from capsule_pose_ros.tracking.alignment import FROM_APPROACH, FROM_CLOSE, FROM_NEARBY, Alignment
 from capsule_pose_ros.tracking.recognition import ATTEMPTS, Recognizer, Start
 from capsule_pose_ros.tracking.search import Search
-from capsule_pose_ros.vision.resection import step_between
+from capsule_pose_ros.vision.resection import gap
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,9 @@ class FinderSettings:
     turning_passes: float = 1.5
     # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
     same_place: float = 0.2
-    # A guess this close is off by about a pixel.
-    smooth_miss: float = 0.008
+    # A guess that misses by the first is off by about a pixel, and by the second, within the middle grid's reach.
+    close_miss: float = 0.008
+    near_miss: float = 0.04
     # Of two places that both match, one wins only with this many times the support.
     clear_lead: float = 1.4
     # No alignment has more, so a track that no rival could beat needs no cross-check.
@@ -46,7 +47,7 @@ class Finder:
         self.forget_track()
 
     def forget_track(self) -> None:
-        self._unchecked_frames, self._is_smooth = 0, False
+        self._unchecked_frames, self._last_miss = 0, math.inf
 
     def move(self, new_T_old: Pose) -> None:
         """The map has moved around the camera."""
@@ -61,9 +62,8 @@ class Finder:
             self._lost_frames, self._last_T_map = 0, found.camera_T_world
         return found
 
-    def same_place(self, a_T_world: Pose, b_T_world: Pose, reach: float = FINDER.same_place) -> bool:
-        step = step_between(b_T_world, a_T_world).tolist()
-        return math.hypot(*step[:3]) < reach * self._depth_m and math.hypot(*step[3:]) < reach
+    def same_place(self, a_T_world: Pose, b_T_world: Pose) -> bool:
+        return gap(a_T_world, b_T_world, self._depth_m) < FINDER.same_place
 
     def _recognize_first(self, search: Search, guess: Pose | None) -> Alignment | Reason:
         found = self._relocalize(search, ATTEMPTS, math.inf)
@@ -90,12 +90,16 @@ class Finder:
 
         A capsule that has stopped or turned back is nearer to its last pose than to the guess.
         """
-        tracked = search.align(guess, FROM_CLOSE, 1) if self._is_smooth else None
+        tracked = None
+        if self._last_miss < FINDER.close_miss:
+            tracked = search.align(guess, FROM_CLOSE, 1)
+        elif self._last_miss < FINDER.near_miss and search.is_plain:
+            tracked = search.align(guess, FROM_APPROACH, 1)
         if not (tracked and tracked.settled):
             tracked = search.align(guess, FROM_NEARBY)
         if not tracked and self._last_T_map:
             tracked = search.align_from_afar(self._last_T_map)
-        self._is_smooth = tracked is not None and self.same_place(guess, tracked.camera_T_world, FINDER.smooth_miss)
+        self._last_miss = gap(guess, tracked.camera_T_world, self._depth_m) if tracked else math.inf
         return tracked
 
     def _cross_check(self, search: Search, tracked: Alignment) -> Alignment:

@@ -85,6 +85,8 @@ class Localizer:
         if not self.single_frame:
             for screen, image in zip(self._screens, given, strict=False):
                 screen.learn(image)
+        if localization.reason is Reason.TRACKED:
+            self._tracker.anticipate()
         return localization
 
     def _localize(self, stamp_ns: int, given: list[np.ndarray]) -> Localization:

@@ -66,6 +66,7 @@ class MapSolver:
         self._correction = Pose.identity()
         self._forget_track()
         self._finder.reset()
+        self.aligner.reset()
         self.sweep.reset()
         self.lens.reset()
         self._wall.reset()
@@ -126,6 +127,9 @@ class MapSolver:
         covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + self.lens.covariance + labels)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
+
+    def anticipate(self, guess: Pose) -> None:
+        self.aligner.anticipate((guess @ self._correction).inverse())
 
     def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> None:
         """Lets the lens and the shutter learn from a frame."""

@@ -96,6 +96,10 @@ class Motion:
         step = track.twist * elapsed_s
         return track.fix.world_T_camera @ Pose.from_rotvec(step[:3], step[3:])
 
+    def predict_next(self) -> Pose | None:
+        """At the usual time after the last fix."""
+        return self._track and self.predict(self._track.stamp_ns + round(1e9 * self._period_s))
+
     def follow(self, stamp_ns: int, fix: Fix) -> bool:
         """Takes in a fix. False for a jump that has yet to prove itself; the old track stays open meanwhile."""
         track, rival = self._track, self._rival

@@ -68,7 +68,7 @@ def _exposure(grey: np.ndarray) -> tuple[float, float, float]:
     count = dark = saturated = total = squares = 0
     for y in range(0, len(grey), 8):
         for x in range(grey.shape[1]):
-            level = np.int64(grey[y, x])
+            level = int(grey[y, x])
             dark, saturated = dark + (level < SCREEN.dark_level), saturated + (level > SCREEN.saturated_level)
             count, total, squares = count + 1, total + level, squares + level * level
     return dark / count, saturated / count, np.sqrt(squares * count - total * total) / count

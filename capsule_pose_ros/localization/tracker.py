@@ -26,6 +26,9 @@ class Solver(Protocol):
         `guess` is where recent motion would put it, and `period_s` the time since the last frame.
         """
 
+    def anticipate(self, guess: Pose) -> None:
+        """The next frame will probably come with that guess."""
+
     def reset(self) -> None:
         """Forgets all earlier frames."""
 
@@ -84,6 +87,11 @@ class Tracker:
                 return _of_left(fix, eye.left_T_eye) if number else fix
             reasons.append(fix)
         return reasons[0]
+
+    def anticipate(self) -> None:
+        """Does what it can for the next frame before that comes."""
+        if guess := self.motion.predict_next():
+            self.solvers[0].anticipate(guess)
 
 
 def _of_left(fix: Fix, left_T_eye: Pose) -> Fix:

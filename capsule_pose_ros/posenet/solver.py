@@ -77,6 +77,9 @@ class PosenetSolver:
         self._covariance = arrays.covariance
         self.reset()
 
+    def anticipate(self, guess: Pose) -> None:
+        """The network takes no guess."""
+
     def reset(self) -> None:
         self._admitted: Readout | None = None
 

@@ -12,7 +12,7 @@ from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.tracking.wall_fit import WALL_FIT, Found, fit_hard, fit_plain, is_soft
 from capsule_pose_ros.vision.matching import match_all
 from capsule_pose_ros.vision.patches import Candidates, Patches, PatchIndex, widen_in_depth
-from capsule_pose_ros.vision.resection import resect, step_between
+from capsule_pose_ros.vision.resection import gap, resect, step_between
 
 
 class AlignmentSettings(NamedTuple):
@@ -20,6 +20,8 @@ class AlignmentSettings(NamedTuple):
 
     # Patches this far outside the view may come into it as the pose is corrected.
     margin_px: float = 16.0
+    # The patches that were placed for one pose serve any other that is this near, in radians and shares of the depth.
+    same_patches: float = 0.015
     # Any three matches fit a pose, so fewer than twice that leave the pose alone.
     min_matches: int = 6
     # The usual step of a resection, in radians and shares of the depth.
@@ -120,6 +122,18 @@ class Aligner:
     def use(self, index: PatchIndex) -> None:
         """From now on, aligns the patches of that index."""
         self._index, self._patches = index, index.patches
+        self.reset()
+
+    def reset(self) -> None:
+        self._placed: tuple[Pose, Candidates] | None = None
+        self._grazing = False
+
+    def anticipate(self, camera_T_world: Pose) -> Candidates:
+        """The patches to choose from at about that pose. A call ahead of the frame spares its pass that work."""
+        if not (self._placed and gap(self._placed[0], camera_T_world, self._depth_m) < ALIGNMENT.same_patches):
+            nearby = self._index.nearby(camera_T_world, ALIGNMENT.margin_px, self._grazing)
+            self._placed = camera_T_world, self._index.candidates(nearby, camera_T_world)
+        return self._placed[1]
 
     def is_soft(self, displacement_m: float) -> bool:
         return is_soft(displacement_m, self._depth_m)
@@ -137,8 +151,9 @@ class Aligner:
         self, grids: tuple[SearchGrid, ...], pyramid: np.ndarray, start: Pose, forecast: Forecast
     ) -> Alignment | None:
         """One pass."""
-        pose, nearby = start, self._index.nearby(start, ALIGNMENT.margin_px, grazing=DENSE in grids)
-        candidates = self._index.candidates(nearby, start)
+        if self._grazing != (DENSE in grids):
+            self._placed, self._grazing = None, DENSE in grids
+        pose, candidates = start, self.anticipate(start)
         for grid in grids:
             last = self._match(grid, pyramid, start := pose, candidates, forecast)
             pose, _, rows, points_m, matches = found = last.found

@@ -73,6 +73,11 @@ class Search:
         self._aligner, self.pyramid, self.forecast = aligner, pyramid, forecast or Forecast()
         self.passes_run = 0.0
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a clear view of a rigid wall is expected."""
+        return not (self.forecast.is_faint or self._aligner.is_soft(self.forecast.moved_m))
+
     def align_from_afar(
         self, camera_T_world: Pose, is_wanted: Callable[[Pose], bool] = lambda _: True, may_be_far: bool = True
     ) -> Alignment | None:

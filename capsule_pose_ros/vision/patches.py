@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -243,7 +243,7 @@ def _placed(
         x, y, depth = _turned(p, a, b, d)
         xu, yu, zu = _turned(p, c[6, k], c[7, k], c[8, k])
         xv, yv, zv = _turned(p, c[9, k], c[10, k], c[11, k])
-        near = np.float32(1) / depth
+        near: Any = np.float32(1) / depth
         x, y = x * near, y * near
         steps = (xu - x * zu) * near, (xv - x * zv) * near, (yu - y * zu) * near, (yv - y * zv) * near
         cosine = (a * c[3, k] + b * c[4, k] + d * c[5, k]) / np.sqrt(a * a + b * b + d * d)

@@ -3,6 +3,7 @@
 A pose step is (v, w) in the camera's frame: a point there moves from p to p + v + w x p.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,12 @@ def stepped(camera_T_world: Pose, step: np.ndarray) -> Pose:
 def step_between(start_T_world: Pose, end_T_world: Pose) -> np.ndarray:
     """The pose step that leads from one to the other."""
     return _step_between(start_T_world.matrix, end_T_world.matrix)
+
+
+def gap(a_T_world: Pose, b_T_world: Pose, depth_m: float) -> float:
+    """The larger of the turn between two poses, in radians, and their distance, as a share of the depth."""
+    step = step_between(a_T_world, b_T_world).tolist()
+    return max(math.hypot(*step[:3]) / depth_m, math.hypot(*step[3:]))
 
 
 @kernel

@@ -7,7 +7,8 @@ from capsule_pose_ros.core.camera import CameraModel
 
 # The working view has about this many pixels, whatever the camera. It sets the cost of a frame.
 VIEW_PIXELS = 240 * 240
-# A pinhole view spends most of its pixels on the rim beyond this angle from the axis.
+# A pinhole view spends most of its pixels on the rim beyond this angle from the axis. On real video of a wide lens,
+# 62 degrees did no better near the mapped views, and worse away from them.
 MAX_HALF_FIELD_RAD = np.radians(52.0)
 
 
