@@ -45,10 +45,11 @@ class Clearance:
         hull = level_surface(self._inside, self._low_m, cell_m, surface.depth_m)
         blind_m = CLEARANCE.blind_cells * cell_m
         self.openings = hull.select(np.isinf(surface.tree.query(hull.vertices_m, distance_upper_bound=blind_m)[0]))
+        # These are built on first use, which must not fall to a live frame.
         self._rim, self._normals, self._opening_tree = surface.rim, surface.normals, self.openings.tree
 
     def at(self, world_T_camera: Pose) -> float:
-        """Metres from the optical centre, or NaN."""
+        """Metres from the optical centre to the nearest vertex, or NaN."""
         if not len(self.surface):
             return np.nan
         position_m = self.surface.in_map(world_T_camera).position_m

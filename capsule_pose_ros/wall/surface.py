@@ -164,15 +164,15 @@ def _borne_out(surface: Surface, surfels: Surfels, gap_m: float) -> Surface:
 
 
 def _without_islands(surface: Surface) -> Surface:
+    """Drops the pieces that are tiny, or that float in the lumen with wall all around them."""
     pieces = surface.pieces()
     kept = np.bincount(pieces, surface.areas_m2) > (SURFACE.min_piece_share * surface.depth_m) ** 2
     for piece in np.flatnonzero(kept):
         others = pieces != piece
         offsets_m = surface.vertices_m[~others].mean(axis=0) - surface.vertices_m[others]
-        solid_angles = (offsets_m * surface.area_vectors_m2[others]).sum(axis=1) / np.linalg.norm(
-            offsets_m, axis=1
-        ) ** 3
-        kept[piece] = solid_angles.sum() < SURFACE.max_sky_share * 4 * np.pi
+        falloffs = np.linalg.norm(offsets_m, axis=1, keepdims=True) ** -3
+        solid_angle = (offsets_m * falloffs * surface.area_vectors_m2[others]).sum()
+        kept[piece] = solid_angle < SURFACE.max_sky_share * 4 * np.pi
     return surface.select(kept[pieces])
 
 
