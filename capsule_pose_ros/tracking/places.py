@@ -29,7 +29,7 @@ class Attempt(NamedTuple):
 
 
 QUICK = Effort(probes=3, matches=80, seeds=10, min_votes=5.0)
-THOROUGH = Effort(probes=8, matches=900, seeds=80, min_votes=4.5)
+THOROUGH = Effort(probes=10, matches=900, seeds=100, min_votes=4.3)
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class PlaceSettings:
     attempts: tuple[Attempt, ...] = (
         Attempt((Look(2.0, 36),), QUICK),
         Attempt((Look(2.0, 60), Look(1.41, 50)), THOROUGH),
-        Attempt((Look(2.83, 55, 1.8), Look(1.68, 55, 1.8)), THOROUGH),
-        Attempt((Look(2.2, 55, 1.5), Look(1.41, 55, 2.2)), THOROUGH),
+        Attempt((Look(3.4, 30, 1.6), Look(2.4, 40, 1.8), Look(1.68, 40, 2.0)), THOROUGH),
+        Attempt((Look(2.83, 35, 1.4), Look(2.0, 35, 1.4), Look(1.41, 40, 2.0)), THOROUGH),
     )
     # Bounds the index's size and the time of a search. A full index is thinned to this share, so that it seldom is.
     max_entries: int = 130_000
