@@ -23,6 +23,8 @@ class FinderSettings:
     # A guess that misses by the first is off by about a pixel, and by the second, within the middle grid's reach.
     close_miss: float = 0.008
     near_miss: float = 0.04
+    # The grid of a faint view looks twice as far as the fine one.
+    faint_close_miss: float = 0.015
     # Of two places that both match, one wins only with this many times the support.
     clear_lead: float = 1.4
     # No alignment has more, so a track that no rival could beat needs no cross-check.
@@ -91,7 +93,7 @@ class Finder:
         A capsule that has stopped or turned back is nearer to its last pose than to the guess.
         """
         tracked = None
-        if self._last_miss < FINDER.close_miss:
+        if self._last_miss < (FINDER.faint_close_miss if search.forecast.is_faint else FINDER.close_miss):
             tracked = search.align(guess, FROM_CLOSE, 1)
         elif self._last_miss < FINDER.near_miss and search.is_plain:
             tracked = search.align(guess, FROM_APPROACH, 1)

@@ -12,6 +12,7 @@ from capsule_pose_ros.tracking.alignment import (
     DENSE,
     DENSE_MIDDLE,
     FROM_APPROACH,
+    FROM_CLOSE,
     WIDE,
     Aligner,
     Alignment,
@@ -105,7 +106,7 @@ class Search:
     ) -> Alignment | None:
         """None unless the frame bears the result out."""
         if self.forecast.is_faint:
-            grids = FAINT
+            grids = (DENSE,) if grids is FROM_CLOSE else FAINT
         elif self._aligner.is_soft(self.forecast.moved_m):
             grids = (*grids[:-1], DENSE)
         last_pass = min(self.passes_run + passes, SEARCH.frame_passes)
