@@ -24,7 +24,7 @@ SPOKE_STEPS = np.stack([f(2 * np.pi * np.arange(SPOKES) / SPOKES) for f in (np.c
 OFFSETS = (SPOKE_STEPS[:, None] * RINGS_PX[:, None]).reshape(2, -1).astype(np.float32)
 # The value of each byte of a pyramid. What is masked counts as plain wall.
 PYRAMID_VALUES = np.where(np.arange(256) == -MASKED, 0, np.arange(256).astype(np.int8)).astype(np.float32)
-UNSQUEEZED = np.eye(2)
+IMAGE_AXES = np.eye(2)
 CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1]])
 INVERSE_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
@@ -95,10 +95,10 @@ def describe(network_onnx: bytes, blobs: Blobs) -> Features:
 
 
 def find_blobs(view: CameraModel, pyramid: np.ndarray, looks: Sequence[Look]) -> Blobs:
-    found = []
+    found, streaks = [], _streak_axes(pyramid) if any(look.stretch != 1 for look in looks) else IMAGE_AXES
     for scale, count, stretch in looks:
         level = min(max(int(scale / stretch**0.5).bit_length() - 1, 0), LEVELS - 1)
-        image, shape = _values(pyramid, level), _squeeze(pyramid, stretch)
+        image, shape = _values(pyramid, level), streaks.T * (stretch**-0.5, stretch**0.5) @ streaks
         centre_px = np.array([view.cx / scale, view.cy / scale])
         if scale != 2**level or stretch != 1:
             corners_px = cv2.invert(scale * shape)[1] * (view.width, view.height) @ CORNERS
@@ -117,14 +117,11 @@ def _values(pyramid: np.ndarray, level: int) -> np.ndarray:
     return cv2.LUT(pyramid_level(pyramid, level).view(np.uint8), PYRAMID_VALUES)
 
 
-def _squeeze(pyramid: np.ndarray, ratio: float) -> np.ndarray:
-    """The 2x2 matrix that squeezes by that ratio across the frame's streaks, and keeps areas."""
-    if ratio == 1:
-        return UNSQUEEZED
+def _streak_axes(pyramid: np.ndarray) -> np.ndarray:
+    """Rows: the direction in which the frame changes most, and that along its streaks."""
     image = _values(pyramid, LEVELS - 1)
     slopes = np.stack([cv2.Sobel(image, -1, dx, 1 - dx).ravel() for dx in (1, 0)]).astype(float)
-    across_along = cv2.eigen(slopes @ slopes.T)[2]
-    return across_along.T * [ratio**-0.5, ratio**0.5] @ across_along
+    return cv2.eigen(slopes @ slopes.T)[2]
 
 
 @kernel
