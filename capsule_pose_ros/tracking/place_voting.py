@@ -108,7 +108,7 @@ def cast_votes(ballots: np.ndarray, camera_T_world: np.ndarray, slack: float, vo
         vote = ballots[WEIGHT, i] * (f32(1) - f32(0.5) * miss)
         votes[i] = vote = vote if fits else f32(0)
         total += vote
-    return total
+    return float(total)
 
 
 @kernel
