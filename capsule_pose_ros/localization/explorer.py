@@ -119,7 +119,7 @@ class Explorer(World):
             self.forget_track()
             return published._replace(fix=replace(published.fix, held=True))
         # A model that does not fit the wall or the lens must not grow, nor any map from a pose that is only carried on.
-        is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.CARRIED
+        is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.MOVING
         if is_sound and not self._job and not piece.is_modelled(solver.alignment):
             self._offer(stamp_ns, images, pose, len(rows) / self._tracked)
         if not self._job and piece.anchor.is_due:

@@ -141,7 +141,7 @@ class LensLatch:
         """Takes in a frame that it `wants`, and sets the `covariance` that the lens adds to a pose step."""
         period_s, self._unseen_s = self._unseen_s, 0.0
         # A frame whose wall has all moved says nothing of the lens.
-        if alignment.basis is not Basis.CARRIED or not self._weight:
+        if alignment.basis is not Basis.MOVING or not self._weight:
             self._pool(fit, min(period_s, LENS.patience_s / 3))
         share, explained, left_over = self._verdict()
         size = np.abs(self.error / LENS.latching_errors).max()

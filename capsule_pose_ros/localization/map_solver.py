@@ -51,7 +51,7 @@ class MapSolver:
         self.sweep = Sweep(camera, view)
         self.lens = LensLatch(camera, view, self.rectify, self.aligner, settings.depth_m, single_frame)
         self._history, self._viewpoints = (
-            History(self.sweep, settings.depth_m),
+            History(self.sweep),
             Viewpoints(model.arrays.viewpoints, settings.depth_m),
         )
         self._finder = Finder(self.recognizer, self._history, settings.depth_m)
@@ -78,8 +78,7 @@ class MapSolver:
     def use_map(self, index: PatchIndex, new_T_old: Pose | None = None) -> None:
         """Goes on in other patches, indexed for `view`. `new_T_old` is how the map has moved around the camera."""
         self.aligner.use(index)
-        self._wall.forget_rows()
-        self._history.forget_rows()
+        self._wall.forget_frames()
         if new_T_old:
             self.sweep.move(new_T_old)
             self._finder.move(new_T_old)
@@ -112,9 +111,9 @@ class MapSolver:
         )
         # A frame that may be in the wrong place says nothing of the wall or the camera.
         if fits := history.is_proven:
-            fits = self._wall.admits(
-                search, alignment, covariance, period_s, self.lens.is_possible, history.trusts_basis
-            )
+            # Now and then, one view of a bent wall looks like a contraction.
+            fits = alignment.basis is Basis.WHOLE or history.contracts
+            fits = fits and self._wall.admits(search, alignment, covariance, period_s, self.lens.is_possible)
             self._follow_camera(image_bgr, alignment, period_s)
         held_for = self._held_for() or (None if history.is_proven else Reason.UNFAMILIAR)
         is_soft = self.aligner.is_soft(alignment.moved_m)
@@ -138,10 +137,11 @@ class MapSolver:
             self.sweep.follow(pose, 0.0, 0.0)
             return
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
-        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.CARRIED))
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.MOVING))
         self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched)
         if self.lens.correction is not correction:
             self._history.forget_wall()
+            self._wall.forget_frames()
 
     def _held_for(self) -> Reason | None:
         return Reason.WRONG_LENS if self.lens.is_latched else Reason.DEFORMED if self._wall.is_latched else None

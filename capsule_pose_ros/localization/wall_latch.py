@@ -4,7 +4,6 @@ In some views a changed wall looks just like another pose. Those are the frames 
 are the wrong ones. So once a misfit has shown, the output is held until the frames have fitted for a while.
 """
 
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,25 +36,25 @@ class WallSettings:
     swaying_hold_s: float = 1.0
     # A mean strain below this is a wall at rest, which releases at once.
     resting: float = 0.15
-    # Frames this far apart are compared. `change_of_shape` is under 0.2 for a new shape, and 0.35 or more in a sway.
-    comparing_s: float = 0.65
-    swaying_change: float = 0.28
-    # A wrong lens gives more than a new shape. Where that is possible, it takes this much.
-    restless_change: float = 0.8
-    # The geometric mean of that takes in each comparison at this rate. It starts from that of a new shape, unless the
-    # wall has set off from rest before our eyes. A strain that leaps by `sudden_strain` in a frame may be a lens.
-    change_rate: float = 0.3
-    reshaped_change: float = 0.15
-    stirring_change: float = 0.4
+    # Frames are compared with an earlier one. No change in this time is a vote for a new shape. Until the wall is known
+    # to sway, so many comparisons are made in that time.
+    comparing_s: float = 0.6
+    early_comparisons: int = 3
+    # A `Change` with this lead and share is a vote for a sway. A rolling shutter that has yet to be learned gives
+    # a new shape such a vote now and then.
+    changed_lead: float = 7.0
+    changed_share: float = 0.2
+    # A wrong lens seems to change too, as the camera turns. Where that is possible, it takes this share.
+    restless_share: float = 0.8
+    # The wall sways from this many net votes on, and no more than the second number are kept. Many views
+    # show little of a slow sway, so a vote against it has this weight.
+    swaying_votes: float = 2.0
+    most_votes: float = 7.0
+    against_weight: float = 0.5
+    # A wall that sets off from rest before our eyes sways, unless its strain leaps by this much in a frame. That may be
+    # a lens, which would show itself within this time.
     sudden_strain: float = 0.35
-    # After so many comparisons, a lens would have shown itself.
-    sudden_comparisons: int = 5
-    # One comparison is too noisy to say that the wall moves.
-    least_comparisons: int = 2
-    # Of a wall that keeps a dent, either part may be the one in place. So a resting part counts only while enough of
-    # so many comparisons have shown this change in the remainder.
-    recent_comparisons: int = 12
-    contracting_change: float = 0.12
+    sudden_s: float = 3.3
 
 
 WALL = WallSettings()
@@ -64,79 +63,76 @@ WALL = WallSettings()
 class WallLatch:
     def __init__(self, aligner: Aligner, tolerances: Tolerances) -> None:
         self._aligner, self.tolerances = aligner, tolerances
-        self._hold_s, self._comparisons = 0.0, 0
-        self._earlier: Alignment | None = None
         # A map that is still growing here takes up any shape that stays, so only a wall that moves can misfit it.
         self.is_young = False
         self.reset()
 
     def reset(self) -> None:
         self._strain: float | None = None
-        self._changes: deque[float] = deque(maxlen=WALL.recent_comparisons)
-        self._contracts, self._earlier, self._since_s = False, None, 0.0
-        self._release(WALL.reshaped_change)
+        self.forget_frames()
+        self._release(has_rested=False)
 
-    def forget_rows(self) -> None:
-        """The map has been replaced, so no earlier frame can be compared with the next."""
-        self._earlier = None
+    def forget_frames(self) -> None:
+        """The map or the camera has been changed, so no earlier frame can be compared with the next."""
+        self._earlier: Alignment | None = None
+        self._since_s = self._due_s = 0.0
 
     @property
     def is_latched(self) -> bool:
         return self._hold_s > 0
 
     def admits(
-        self,
-        search: Search,
-        alignment: Alignment,
-        covariance: np.ndarray,
-        period_s: float,
-        may_be_lens: bool,
-        trusts_rest: bool,
+        self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
+        if alignment.basis is not Basis.WHOLE:
+            self._strain = 0.0
+            self.forget_frames()
+            self._release(has_rested=True)
+            return True
         # A gap in the frames is no evidence.
         period_s = min(period_s, WALL.comparing_s)
-        self._compare(search, alignment, period_s)
-        if alignment.basis is not Basis.WHOLE:
-            if is_trusted := trusts_rest and self._contracts:
-                self._strain = 0.0
-                self._release(WALL.stirring_change)
-            return is_trusted
+        self._sudden_s -= period_s
+        self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
         strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
-        if self._strain is not None and not self._comparisons and strain > self._strain + WALL.sudden_strain:
-            self._came_suddenly = True
+        if self._strain is not None and not self._is_watched and strain > self._strain + WALL.sudden_strain:
+            self._votes, self._sudden_s = 0.0, WALL.sudden_s
         self._strain = strain if self._strain is None else self._strain + WALL.rate * (strain - self._strain)
         if self._strain < WALL.resting:
-            self._release(WALL.stirring_change if strain < WALL.reshaped_limit else WALL.reshaped_change)
+            self._release(has_rested=strain < WALL.reshaped_limit)
             return strain <= WALL.reshaped_limit
-        sways = self._change > (WALL.restless_change if self._came_suddenly or may_be_lens else WALL.swaying_change)
-        sways = self.is_young or (sways and (self._has_stirred or self._comparisons >= WALL.least_comparisons))
+        sways = self.is_young or (self._votes >= WALL.swaying_votes and (self._is_watched or not may_be_lens))
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
         )
-        self._hold_s = hold_s if self._strain > WALL.latching * limit else min(self._hold_s - period_s, hold_s)
+        has_begun_to_sway = sways and self._hold_s > hold_s
+        self._hold_s = hold_s if self._strain > WALL.latching * limit else self._hold_s - period_s
+        self._hold_s *= not has_begun_to_sway
         return not self.is_latched and max(strain, self._strain) <= limit
 
-    def _release(self, change: float) -> None:
-        self._hold_s, self._has_stirred = 0.0, change > WALL.swaying_change
-        self._came_suddenly = False
-        self._change, self._comparisons = change, 0
+    def _release(self, has_rested: bool) -> None:
+        self._hold_s = self._sudden_s = 0.0
+        self._votes, self._is_watched = has_rested * WALL.swaying_votes, False
 
-    def _compare(self, search: Search, alignment: Alignment, period_s: float) -> None:
+    def _compare(self, search: Search, alignment: Alignment, period_s: float, may_be_lens: bool) -> None:
         self._since_s += period_s
         if not alignment.wall:
             self._earlier = None
             return
-        if self._earlier and self._since_s < WALL.comparing_s:
-            return
-        earlier, frame = self._earlier, (search.pyramid, search.forecast, alignment)
-        change = self._aligner.change_of_shape(earlier, *frame) if earlier else None
-        if change is not None:
-            self._change *= (min(max(change, 0.07), 1.5) / self._change) ** WALL.change_rate
-            self._comparisons += 1
-            self._came_suddenly &= self._comparisons <= WALL.sudden_comparisons
-            self._changes.append(change)
-            self._contracts = sum(each > WALL.contracting_change for each in self._changes) >= WALL.least_comparisons
+        if self._earlier:
+            if self._since_s < self._due_s:
+                return
+            change = self._aligner.change_of_shape(self._earlier, search.pyramid, search.forecast, alignment)
+            share = WALL.restless_share if may_be_lens or self._sudden_s > 0 else WALL.changed_share
+            has_changed = change and change.lead > WALL.changed_lead and change.share > share
+            if change and not has_changed and self._since_s < WALL.comparing_s:
+                self._due_s = min(self._since_s + WALL.comparing_s / WALL.early_comparisons, WALL.comparing_s)
+                return
+            if change:
+                vote = 1.0 if has_changed else -WALL.against_weight
+                self._votes = min(max(self._votes + vote, 0.0), WALL.most_votes)
+                self._is_watched = True
         self._earlier, self._since_s = alignment, 0.0
+        self._due_s = WALL.comparing_s / (1 if self._votes > WALL.swaying_votes else WALL.early_comparisons)

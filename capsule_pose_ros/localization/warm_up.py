@@ -16,11 +16,12 @@ from capsule_pose_ros.localization.screening import Screen
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.viewpoints import Viewpoints
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
-from capsule_pose_ros.tracking.forecast import Forecast, SeenWall
+from capsule_pose_ros.tracking.contraction import fit_contraction
+from capsule_pose_ros.tracking.forecast import Forecast
 from capsule_pose_ros.tracking.lens import LensProbe
 from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
 from capsule_pose_ros.tracking.places import Places
-from capsule_pose_ros.tracking.resting import fit_resting
+from capsule_pose_ros.tracking.seen_wall import SeenWall
 from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.vision.fixed_pattern import BANDS, add_steps, subtract_stripes
 from capsule_pose_ros.vision.matching import matches_at
@@ -70,10 +71,11 @@ def _call_kernels(mapping: bool) -> None:
     subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
     sweep, rows = Sweep(replace(VIEW, readout_s=1.0), VIEW), np.arange(len(matches))
-    forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m))
+    forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m, np.ones(len(rows))))
     Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), forecast)
     widen_in_depth(matches, rows, Pose.identity().matrix, points_m, points_m, np.zeros(len(rows), np.float32))
-    fit_resting(VIEW.matrix, Pose.identity(), points_m, matches, is_near=False)
+    axes_m = np.stack([points_m, np.ones_like(points_m)], axis=1)
+    fit_contraction(VIEW.matrix, Pose.identity(), points_m, axes_m, matches, np.zeros(6), 1.0, None)
     step_between(Pose.identity(), Pose.identity())
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))

@@ -7,11 +7,11 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose, unit
-from capsule_pose_ros.tracking.forecast import Basis, Forecast, SeenWall
-from capsule_pose_ros.tracking.nonrigid import GLANCE, fit_nonrigid
-from capsule_pose_ros.tracking.wall_fit import WALL_FIT, Found, fit_hard, fit_plain, is_soft
-from capsule_pose_ros.vision.matching import match_all
-from capsule_pose_ros.vision.patches import Candidates, Patches, PatchIndex, widen_in_depth
+from capsule_pose_ros.tracking.forecast import Basis, Forecast
+from capsule_pose_ros.tracking.nonrigid import fit_change
+from capsule_pose_ros.tracking.seen_wall import SeenWall
+from capsule_pose_ros.tracking.wall_fit import Found, fit_hard, fit_plain, is_soft
+from capsule_pose_ros.vision.patches import Candidates, Patches, PatchIndex
 from capsule_pose_ros.vision.resection import gap, resect, step_between
 
 
@@ -36,15 +36,13 @@ class AlignmentSettings(NamedTuple):
     # shortfall.
     settled_support: float = 0.5
     doubt_power: int = 4
+    # A few patches of a contraction fit a wrong pose as well as the right one. So with no resting wall, it takes this.
+    moving_support: float = 0.58
     # Nor would it after a dense grid that has moved the pose by less than this, in radians and shares of the depth.
     settled_step: float = 0.012
     # A fit that needs under this share of a soft wall's displacement has found the pose, if it has this support.
     rigid_share: float = 0.3
     rigid_support: float = 0.4
-    # Along a ray, a bent wall may be off by this many times its displacement.
-    unseen_sizes: float = 4.0
-    # Against the wall of an earlier frame, a match that misses this many times as much in chi-square is no outlier.
-    lenience: float = 3.0
 
 
 ALIGNMENT = AlignmentSettings()
@@ -79,7 +77,7 @@ class Alignment:
     """`covariance` is that of a pose step (see `resection`), and the next three are of the patches that bear the pose.
 
     `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0. It is 0
-    if too few agree. Another pass would not change an alignment that is `settled`. `WallFit` defines the next three,
+    if too few agree. Another pass would not change an alignment that is `settled`. `WallFit` defines the next four,
     and the `wall` is given if it has moved.
     """
 
@@ -93,16 +91,25 @@ class Alignment:
     moved_m: float
     displacement_m: float
     basis: Basis
+    lead: float
     wall: SeenWall | None
 
     @property
     def doubt(self) -> float:
         """Scales the covariance. The fit knows only the matches that were found, and may have bent to a wrong few."""
-        return max(ALIGNMENT.settled_support / self.support, 1.0) ** ALIGNMENT.doubt_power
+        needed = ALIGNMENT.moving_support if self.basis is Basis.MOVING else ALIGNMENT.settled_support
+        return max(needed / self.support, 1.0) ** ALIGNMENT.doubt_power
+
+
+class Change(NamedTuple):
+    """How far the wall has moved, as a `share` of how far it is from the map, and the `lead` of that over no move."""
+
+    share: float
+    lead: float
 
 
 class GridMatches(NamedTuple):
-    """What a grid `found`, of so many `tries`. The forecast's `shifts_px` have been taken out of the matches."""
+    """What a grid `found`, of so many `tries`. The shutter's `shifts_px` have been taken out of the matches."""
 
     found: Found
     shifts_px: np.ndarray
@@ -161,8 +168,13 @@ class Aligner:
             return None
         # The fit is of the wall as it was mapped, and as a global shutter would show it.
         _restore(matches, last.shifts_px - forecast.shutter_shifts_px(pose, points_m))
-        given = self._matrix, found, self._depth_m, forecast
-        fit = fit_hard(*given, last.support(np.ones(len(rows)))) if grid is DENSE else fit_plain(*given)
+        if forecast.wall:
+            found = found._replace(points_m=(points_m := self._patches.points_m.take(rows, axis=0)))
+        if grid is DENSE:
+            all_support = last.support(np.ones(len(rows)))
+            fit = fit_hard(self._matrix, found, self._patches.axes_m, self._depth_m, forecast, all_support)
+        else:
+            fit = fit_plain(self._matrix, found, self._depth_m, forecast)
         agreeing, bearing, support, wall = fit.agreeing, fit.bearing, last.support(fit.agreeing), None
         if grid is DENSE:
             step = np.abs(step_between(start, pose) / self._units).max()
@@ -171,46 +183,37 @@ class Aligner:
             is_rigid = not self.is_soft(fit.moved_m / ALIGNMENT.rigid_share)
             needed = ALIGNMENT.rigid_support if is_rigid else ALIGNMENT.settled_support
             settled = support > needed and not self.is_soft(fit.moved_m)
-        pose, sizes_m = fit.camera_T_world, (fit.moved_m, fit.displacement_m)
         if self.is_soft(fit.moved_m):
-            wall = SeenWall.of(self._view, pose, rows[agreeing], points_m[agreeing], matches.compress(agreeing))
+            envelope_m2 = np.full(len(rows), fit.moved_m**2) if fit.envelope_m2 is None else fit.envelope_m2
+            wall = SeenWall.of(self._view, fit.fit, rows, points_m, matches, envelope_m2).select(agreeing)
         support *= np.count_nonzero(agreeing) >= ALIGNMENT.min_agreeing
         borne = rows[bearing], points_m[bearing], matches.compress(bearing)
-        return Alignment(pose, fit.covariance, *borne, support, settled, *sizes_m, fit.basis, wall)
+        motion = fit.moved_m, fit.displacement_m, fit.basis, fit.lead
+        return Alignment(fit.fit.camera_T_world, fit.fit.covariance, *borne, support, settled, *motion, wall)
 
     def change_of_shape(
         self, earlier: Alignment, pyramid: np.ndarray, forecast: Forecast, now: Alignment
-    ) -> float | None:
-        """How far the wall has moved since an earlier frame saw it, as a share of how far it is from the map.
-
-        That is near 0 for a wall that keeps a new shape. None if too few patches are seen in both frames.
-        """
+    ) -> Change | None:
+        """Of the wall since an earlier frame saw it. None if too few patches are seen in both frames."""
         pose, matrix, wall = now.camera_T_world, self._matrix, earlier.wall
         assert wall
-        shifts_px = replace(forecast, wall=now.wall).shifts_px(matrix, pose, wall.points_m)
-        matches = match_all(pyramid, self._patches, wall.rows, matrix, pose, DENSE.radius, shifts_px)
-        _restore(matches, shifts_px - forecast.shutter_shifts_px(pose, wall.points_m))
+        matches, *_ = replace(forecast, wall=now.wall).match(
+            pyramid, self._patches, wall.rows, matrix, pose, DENSE.radius
+        )
         found = matches["found"]
         if np.count_nonzero(found) < ALIGNMENT.min_agreeing:
             return None
         seen_m, matches = (wall.points_m + wall.moves_m)[found], matches.compress(found)
-        # The earlier frame could not see how far the wall had moved along its rays.
-        rays = unit(seen_m - earlier.camera_T_world.inverse().position_m).astype(np.float32)
-        sigmas = (ALIGNMENT.unseen_sizes * earlier.moved_m / pose.apply(seen_m)[:, 2]).astype(np.float32)
-        widen_in_depth(matches, np.arange(len(matches)), matrix @ pose.matrix, seen_m, rays, sigmas)
-        pose, chi2 = resect(matrix, pose, seen_m, matches, MIDDLE.slacks_px, self._strides)
-        change = fit_nonrigid(matrix, pose, seen_m, matches, chi2 / ALIGNMENT.lenience, self._depth_m, 0.0, GLANCE)
-        # From another side, a rigid wall seems to have changed by half of what makes one soft.
-        return max(change.size_m - WALL_FIT.soft_share * self._depth_m / 2, 0.0) / now.moved_m
+        rays = unit(seen_m - earlier.camera_T_world.inverse().position_m)
+        size_m, lead = fit_change(matrix, pose, seen_m, matches, rays, earlier.moved_m, self._depth_m)
+        return Change(size_m / now.moved_m, lead)
 
     def _match(
         self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, candidates: Candidates, forecast: Forecast
     ) -> GridMatches:
         """The pose stays as it was unless enough patches are found."""
         rows = candidates.best(grid.cells_px)
-        points_m = self._patches.points_m.take(rows, axis=0)
-        shifts_px = forecast.shifts_px(self._matrix, start, points_m)
-        tried = match_all(pyramid, self._patches, rows, self._matrix, start, grid.radius, shifts_px)
+        tried, points_m, shifts_px = forecast.match(pyramid, self._patches, rows, self._matrix, start, grid.radius)
         rows, points_m, matches, shifts_px = (
             each.compress(tried["found"], 0) for each in (rows, points_m, tried, shifts_px)
         )

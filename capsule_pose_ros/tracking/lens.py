@@ -9,7 +9,7 @@ import numpy as np
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.runtime.kernel import kernel
-from capsule_pose_ros.tracking.nonrigid import NONRIGID
+from capsule_pose_ros.tracking.field_fit import NOISE_SCALE
 from capsule_pose_ros.vision.resection import apply_step, linearize
 from capsule_pose_ros.vision.shutter import RowTimes, cell_at, cell_rays
 
@@ -89,7 +89,7 @@ def _fit(
     """Gauss-Newton over a pose step and the lens error. The design's last columns are the readout and the residual."""
     design, rows, last = np.zeros((2 * len(matches), 8 + LENS_TERMS)), np.empty((2, 7)), 7 + LENS_TERMS
     error, shifted, misfit = np.zeros(LENS_TERMS), matches.copy(), 0.0
-    freedom = NONRIGID.noise_scale * (len(design) - 6)
+    freedom = NOISE_SCALE * (len(design) - 6)
     for iteration in range(ITERATIONS):
         for k in range(len(matches)):
             x, y = cell_at(row_times, matches[k]["x"], matches[k]["y"])
@@ -115,7 +115,8 @@ def _fit(
                 # Shrinking the picture shrinks its noise too, which must not count as a better fit.
                 out[6] -= rows[i, 6] / (1 - error[0])
         normal = design.T @ design / (1 - error[0]) ** 2
-        absorbed = np.linalg.solve(normal[:6, :6], normal[:6, 6:])
+        # On a wall that is badly bent, a step can take every point behind the camera, and leave this matrix empty.
+        absorbed = np.linalg.solve(normal[:6, :6] + np.eye(6), normal[:6, 6:])
         reduced = normal[6:, 6:] - np.ascontiguousarray(normal[6:, :6]) @ absorbed
         information, pull = reduced[:-2, :-2] / freedom, reduced[:-2, -1] / freedom
         step = np.linalg.solve(information + RIDGE * np.eye(LENS_TERMS), pull)
@@ -123,7 +124,7 @@ def _fit(
             misfit, shortfall_s = reduced[-1, -1] / freedom, reduced[-2, -1] / (reduced[-2, -2] + 1e-12)
             # A frame that the readout does not explain says little about it.
             unexplained = max(misfit - shortfall_s * reduced[-2, -1] / freedom, 1.0)
-            weight = (unexplained < max(misfit / 2, 2.0)) * reduced[-2, -2] / (NONRIGID.noise_scale * unexplained**4)
+            weight = (unexplained < max(misfit / 2, 2.0)) * reduced[-2, -2] / (NOISE_SCALE * unexplained**4)
         left_over = reduced[-1, -1] / freedom - pull @ step
         error = np.clip(error + step, -LARGEST_ERROR, LARGEST_ERROR)
         leak = np.ascontiguousarray(absorbed[:, :-2])
