@@ -36,10 +36,10 @@ class WallSettings:
     swaying_hold_s: float = 1.0
     # A mean strain below this is a wall at rest, which releases at once.
     resting: float = 0.15
-    # Frames are compared with an earlier one. No change in this time is a vote for a new shape. Until the wall is known
-    # to sway, so many comparisons are made in that time.
-    comparing_s: float = 0.6
-    early_comparisons: int = 3
+    # Frames are compared with an earlier one, this far apart while it is not known that the wall sways, and then that
+    # far. A slow sway takes time to show, so the earlier one is kept for up to the longest time.
+    comparing_s: tuple[float, float] = (0.19, 0.6)
+    longest_s: float = 1.5
     # A `Change` with this lead and share is a vote for a sway. A rolling shutter that has yet to be learned gives
     # a new shape such a vote now and then.
     changed_lead: float = 7.0
@@ -47,10 +47,10 @@ class WallSettings:
     # A wrong lens seems to change too, as the camera turns. Where that is possible, it takes this share.
     restless_share: float = 0.8
     # The wall sways from this many net votes on, and no more than the second number are kept. Many views
-    # show little of a slow sway, so a vote against it has this weight.
+    # show little of a slow sway, so only so many votes a second are cast against it.
     swaying_votes: float = 2.0
     most_votes: float = 7.0
-    against_weight: float = 0.5
+    against_per_s: float = 0.5
     # A wall that sets off from rest before our eyes sways, unless its strain leaps by this much in a frame. That may be
     # a lens, which would show itself within this time.
     sudden_strain: float = 0.35
@@ -75,7 +75,7 @@ class WallLatch:
     def forget_frames(self) -> None:
         """The map or the camera has been changed, so no earlier frame can be compared with the next."""
         self._earlier: Alignment | None = None
-        self._since_s = self._due_s = 0.0
+        self._since_s = self._compared_s = self._due_s = 0.0
 
     @property
     def is_latched(self) -> bool:
@@ -91,7 +91,7 @@ class WallLatch:
             self._release(has_rested=True)
             return True
         # A gap in the frames is no evidence.
-        period_s = min(period_s, WALL.comparing_s)
+        period_s = min(period_s, WALL.comparing_s[1])
         self._sudden_s -= period_s
         self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
@@ -102,7 +102,7 @@ class WallLatch:
         self._strain = strain if self._strain is None else self._strain + WALL.rate * (strain - self._strain)
         if self._strain < WALL.resting:
             self._release(has_rested=strain < WALL.reshaped_limit)
-            return strain <= WALL.reshaped_limit
+            return strain <= (WALL.swaying_limit if self.is_young else WALL.reshaped_limit)
         sways = self.is_young or (self._votes >= WALL.swaying_votes and (self._is_watched or not may_be_lens))
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
@@ -121,18 +121,17 @@ class WallLatch:
         if not alignment.wall:
             self._earlier = None
             return
-        if self._earlier:
-            if self._since_s < self._due_s:
-                return
-            change = self._aligner.change_of_shape(self._earlier, search.pyramid, search.forecast, alignment)
-            share = WALL.restless_share if may_be_lens or self._sudden_s > 0 else WALL.changed_share
-            has_changed = change and change.lead > WALL.changed_lead and change.share > share
-            if change and not has_changed and self._since_s < WALL.comparing_s:
-                self._due_s = min(self._since_s + WALL.comparing_s / WALL.early_comparisons, WALL.comparing_s)
-                return
-            if change:
-                vote = 1.0 if has_changed else -WALL.against_weight
-                self._votes = min(max(self._votes + vote, 0.0), WALL.most_votes)
-                self._is_watched = True
-        self._earlier, self._since_s = alignment, 0.0
-        self._due_s = WALL.comparing_s / (1 if self._votes > WALL.swaying_votes else WALL.early_comparisons)
+        if self._earlier and self._since_s < self._due_s:
+            return
+        change = self._earlier and self._aligner.change_of_shape(
+            self._earlier, search.pyramid, search.forecast, alignment
+        )
+        share = WALL.restless_share if may_be_lens or self._sudden_s > 0 else WALL.changed_share
+        has_changed = change and change.lead > WALL.changed_lead and change.share > share
+        if has_changed or (change and self._since_s >= WALL.comparing_s[1]):
+            vote = 1.0 if has_changed else -WALL.against_per_s * (self._since_s - self._compared_s)
+            self._votes, self._is_watched = min(max(self._votes + vote, 0.0), WALL.most_votes), True
+        if has_changed or not change or self._since_s >= WALL.longest_s:
+            self._earlier, self._since_s = alignment, 0.0
+        self._compared_s = self._since_s
+        self._due_s = self._since_s + WALL.comparing_s[self._votes > WALL.swaying_votes]

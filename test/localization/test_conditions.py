@@ -23,11 +23,10 @@ def test_the_readout_time_is_learned(model, readout_s):
 
 
 def test_the_resting_wall_gives_the_pose_during_peristalsis(model):
-    outcome = localize(model, film(SimulatedCapsule(seed=106, anatomy=Anatomy(peristalsis=Peristalsis())), 60, 15))
+    outcome = localize(model, film(SimulatedCapsule(seed=106, anatomy=Anatomy(peristalsis=Peristalsis())), 45, 15))
     assert outcome.wrong == 0
-    # Until then, the ring has not been seen to move.
-    assert outcome.posed[45:].mean() > 0.9
-    assert np.median(outcome.errors_m[45:]) < 0.0003
+    assert outcome.posed.mean() > 0.75
+    assert np.median(outcome.errors_m) < 0.0003
 
 
 def test_a_slow_camera_is_tracked_and_has_a_velocity(model, capsule):

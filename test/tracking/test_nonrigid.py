@@ -6,8 +6,9 @@ from scipy.spatial.distance import cdist
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.metrics import CHI2_95_6DOF, mahalanobis_squared
-from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.tracking.nonrigid import NONRIGID, THOROUGH, fit_nonrigid
+from capsule_pose_ros.core.pose import Pose, unit
+from capsule_pose_ros.tracking.field_fit import NOISE_SCALE
+from capsule_pose_ros.tracking.nonrigid import NONRIGID, THOROUGH, fit_change, fit_nonrigid
 from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.resection import resect, stepped
 from capsule_pose_ros.vision.view import pixel_rays
@@ -41,7 +42,7 @@ def fitted(displacement, seed, outliers=0, least_size_m=0.0):
     rays = pixel_rays(VIEW, rng.uniform(10, 230, (COUNT, 2)))
     mapped_m = rays * DEPTH_M * (1.3 + 0.3 * np.sin(3 * rays[:, :1])) / np.linalg.norm(rays, axis=1, keepdims=True)
     pixels = VIEW.project(mapped_m + displacement(mapped_m, rng)) + rng.normal(
-        0, SIGMA_PX * NONRIGID.noise_scale**0.5, (COUNT, 2)
+        0, SIGMA_PX * NOISE_SCALE**0.5, (COUNT, 2)
     )
     pixels[:outliers] += 15
     points_m, matches = TRUE_T_WORLD.inverse().apply(mapped_m).astype(np.float32), matches_at(pixels, SIGMA_PX)
@@ -86,3 +87,16 @@ def test_a_wall_that_is_known_to_move_keeps_a_wide_covariance_while_it_rests():
     fit = fitted(sway(0.0), 0, least_size_m=0.001)[0]
     assert fit.size_m == pytest.approx(0.001)
     assert np.diag(fit.covariance)[:3].min() > 0.001**2
+
+
+@pytest.mark.parametrize("change_m", [0.0, 0.0003])
+def test_a_change_of_shape_is_told_from_an_error_along_the_earlier_rays(change_m):
+    rng, moved_T_first = np.random.default_rng(0), Pose.from_rotvec([0.005, 0.002, 0.0], [0.0, -0.1, 0.2])
+    rays = unit(pixel_rays(VIEW, rng.uniform(10, 230, (COUNT, 2))))
+    true_m = rays * DEPTH_M * (1.3 + 0.3 * np.sin(3 * rays[:, :1]))
+    seen_m = (true_m + 0.001 * np.sin(2 * rays[:, 1:2] + 3 * rays[:, :1]) * rays).astype(np.float32)
+    pixels = VIEW.project(moved_T_first.apply(true_m + sway(change_m)(true_m, rng)))
+    matches = matches_at(pixels + rng.normal(0, SIGMA_PX, (COUNT, 2)), SIGMA_PX)
+    size_m, lead = fit_change(VIEW.matrix, moved_T_first, seen_m, matches, rays.astype(np.float32), 0.0005, DEPTH_M)
+    assert size_m == pytest.approx(change_m, rel=0.5, abs=0.00004)
+    assert lead > 15 if change_m else lead < 3
