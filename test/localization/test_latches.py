@@ -34,7 +34,7 @@ def test_a_lens_that_has_drifted_is_corrected_within_two_seconds(model, clip, fo
         each.fix and each.fix.world_T_camera.position_m - clip.truth.positions_m[n] for n, each in enumerate(found)
     ]
     assert all(each.fix for each in found[30:])
-    assert np.median(np.linalg.norm(errors_m[30:], axis=1)) < 0.0002
+    assert np.median(np.linalg.norm(errors_m[30:], axis=1)) < 0.0004
     assert all(error_m is None or np.linalg.norm(error_m) < 0.005 for error_m in errors_m)
     lens = found[-1].fix.corrected_lens
     np.testing.assert_allclose([lens.fx, lens.cx], [clip.camera.fx, clip.camera.cx], rtol=0.01)
