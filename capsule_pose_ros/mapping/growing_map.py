@@ -60,6 +60,8 @@ class GrowingMap:
         self.shutter, self.rates = Shutter(view, view), np.zeros((0, 6))
         # That of the landmarks which are cut next.
         self.seed_drift = np.zeros((7, 7))
+        # How well the window knew the newest keyframe's rotation.
+        self.turn_sigma_rad = np.inf
         self._pyramids = np.zeros((0, 2 * view.height - (2 * view.height >> LEVELS), view.width), np.int8)
         self.stamps_ns, self._tracks, self._track_start = NO_ROWS, NO_ROWS, 0
 

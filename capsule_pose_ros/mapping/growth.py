@@ -96,6 +96,7 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
     grown.shutter.learn(fit.shortfall_s, fit.weight)
+    grown.turn_sigma_rad = float(fit.covariance.diagonal()[3:].mean() ** 0.5)
     fits, is_newest = fit.chi2 < OUTLIERS.inlier_chi2, near.keyframes == newest
     is_hit = np.bincount(near.landmarks, is_newest & fits & (near.cameras == 0), len(landmarks)) > 0
     records["hits"] += is_hit & (records["hits"] < records["tries"])
@@ -190,7 +191,11 @@ def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None
     if len(anchors_m) < DEPTH.min_anchors:
         return
     anchors_m = anchors_m[:: len(anchors_m) // GROWTH.max_anchors + 1]
-    seeds = cut_patches(grown.view, pyramid, pose, covering, anchors_m, GROWTH.spacings_px, GROWTH.min_central_px)
+    share = max(GROWTH.sure_turn_rad / max(grown.turn_sigma_rad, GROWTH.sure_turn_rad), GROWTH.least_spacing_share)
+    fine_px, middle_px, coarse_px = (round(share * spacing_px) for spacing_px in GROWTH.spacings_px)
+    seeds = cut_patches(
+        grown.view, pyramid, pose, covering, anchors_m, (fine_px, middle_px, coarse_px), GROWTH.min_central_px
+    )
     seeds.qualities[:] = GROWTH.seed_quality
     matches = match_all(pyramid, seeds, np.arange(len(seeds.points_m)), grown.view.matrix, pose.inverse(), 0)
     seeds, matches = seeds.select(matches["found"]), matches[matches["found"]]

@@ -53,21 +53,21 @@ class GrowthSettings:
     # So does one that keeps less than this share of the patches that the last keyframe tracked.
     kept_share: float = 0.7
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    window: int = 16
+    window: int = 13
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # In a new map, it keeps the length of the path, by a factor of up to this.
     max_rescale: float = 1.1
     # A patch that is often missed lies on sheen or an outline, and lags behind the wall. So a patch's weight falls with
     # this power of its quality, below that quality.
-    trust_power: int = 4
+    trust_power: int = 5
     trusted_quality: float = 0.6
     # A patch matches its own frame perfectly, but holds that frame's noise. That match gets this share of its weight.
     host_share: float = 0.1
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
-    cells_px: tuple[int, int, int] = (9, 11, 20)
+    cells_px: tuple[int, int, int] = (8, 8, 12)
     # It is searched for within so many texels, and in the right camera within so many.
     radius: int = 2
     right_radius: int = 3
@@ -97,6 +97,10 @@ class GrowthSettings:
     spacings_px: tuple[int, int, int] = (14, 8, 7)
     max_anchors: int = 150
     seed_quality: float = 0.2
+    # Where a keyframe's rotation is less sure than this, they lie closer in proportion, down to that share. Faint or
+    # near wall needs more patches, or the map drifts by degrees.
+    sure_turn_rad: float = 0.0013
+    least_spacing_share: float = 0.55
     # A patch that is cut at the rim must still be large enough to match once the camera has turned to it.
     min_central_px: float = 0.85
     # Those points are the ones whose depth is known to this share, or at least that share of them, the surest.
