@@ -38,6 +38,9 @@ class ValidationSettings:
     coloured_keyframes: int = 300
     # Held-back stretches adjoin the keyframes, so a new path is a little harder: aim above 95%.
     covered_share: float = 0.965
+    # Frames beside the keyframes have a smaller covariance than held-back ones, so at least this share of a recovered
+    # map's variance is added to it.
+    kept_map_share: float = 0.25
     # Fewer poses say nothing of their spread.
     min_poses: int = 10
     # A controller cannot steer by a model that is lost most of the time.
@@ -135,7 +138,7 @@ def _calibrated(model: MapModel, frames: PosedFrames, is_recovered: bool, base: 
     if is_recovered:
         # Recovered poses share the map's errors, so those have no say in the scale.
         scale = covering_scale(errors, covariances, VALIDATION.covered_share, given.variance_scale)
-        variances = (labelled / scale - own).clip(min=least)
+        variances = np.maximum(labelled / scale - own, VALIDATION.kept_map_share * labelled / scale).clip(min=least)
         covariances += np.diag(variances.repeat(3))
     else:
         variances = (labelled - own).clip(min=least)
