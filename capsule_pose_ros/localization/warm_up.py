@@ -71,7 +71,7 @@ def _call_kernels(mapping: bool) -> None:
     subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
     sweep, rows = Sweep(replace(VIEW, readout_s=1.0), VIEW), np.arange(len(matches))
-    forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m, np.ones(len(rows))))
+    forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m, np.ones(len(rows)), points_m))
     Aligner(Patches.blank(2), VIEW, 1.0).run((FINE,), pyramid, Pose.identity(), forecast)
     widen_in_depth(matches, rows, Pose.identity().matrix, points_m, points_m, np.zeros(len(rows), np.float32))
     axes_m = np.stack([points_m, np.ones_like(points_m)], axis=1)

@@ -203,7 +203,7 @@ class Aligner:
         found = matches["found"]
         if np.count_nonzero(found) < ALIGNMENT.min_agreeing:
             return None
-        seen_m, matches = (wall.points_m + wall.moves_m)[found], matches.compress(found)
+        seen_m, matches = wall.seen_m[found], matches.compress(found)
         rays = unit(seen_m - earlier.camera_T_world.inverse().position_m)
         size_m, lead = fit_change(matrix, pose, seen_m, matches, rays, earlier.moved_m, self._depth_m)
         return Change(size_m / now.moved_m, lead)

@@ -22,15 +22,17 @@ FLATNESS = 0.02
 
 
 class SeenWall(NamedTuple):
-    """Rows of the map, their points, how far from those one frame saw the wall, and a contraction's squared envelope.
+    """Rows of the map, their points, how far one frame's fit has moved those, and a contraction's squared envelope.
 
-    The moves across the frame's rays are measured, and those along them are fitted.
+    `seen_m` are the moved points, put on the rays of their matches. A search that began there would follow the matches'
+    errors from frame to frame, and take them for a bend.
     """
 
     rows: np.ndarray
     points_m: np.ndarray
     moves_m: np.ndarray
     envelope_m2: np.ndarray
+    seen_m: np.ndarray
 
     @staticmethod
     def of(
@@ -42,15 +44,16 @@ class SeenWall(NamedTuple):
         envelope_m2: np.ndarray,
     ) -> SeenWall:
         pose = fit.camera_T_world
-        seen_m = pixel_rays(view, pixels_of(matches)) * pose.apply(points_m + fit.moves_m)[:, 2:]
-        return SeenWall(rows, points_m, (pose.inverse().apply(seen_m) - points_m).astype(np.float32), envelope_m2)
+        depths_m = pose.apply(points_m + fit.moves_m)[:, 2:]
+        seen_m = pose.inverse().apply(pixel_rays(view, pixels_of(matches)) * depths_m)
+        return SeenWall(rows, points_m, fit.moves_m.astype(np.float32), envelope_m2, seen_m.astype(np.float32))
 
     def select(self, kept: np.ndarray) -> SeenWall:
         return SeenWall(*(column.compress(kept, 0) for column in self))
 
     def around(self, camera_T_world: Pose, points_m: np.ndarray, axes_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For other patches: the moves (n, 3, 3) of their centres and their two axes, and the squared envelope (n,)."""
-        return _around(camera_T_world.matrix, points_m, axes_m, *self[1:])
+        return _around(camera_T_world.matrix, points_m, axes_m, self.points_m, self.moves_m, self.envelope_m2)
 
 
 @kernel

@@ -78,7 +78,7 @@ def test_a_bent_wall_is_no_contraction():
 def test_patches_move_and_tilt_with_the_wall_that_was_seen():
     anchors_m, points_m, axes_m = tube(np.random.default_rng(0))[0], *tube(np.random.default_rng(1))[::2]
     slope = np.array([[0, 0, -0.2], [0, 0, 0], [0, 0, 0]], np.float32)
-    wall = SeenWall(np.arange(COUNT), anchors_m, anchors_m @ slope, np.zeros(COUNT))
+    wall = SeenWall(np.arange(COUNT), anchors_m, anchors_m @ slope, np.zeros(COUNT), anchors_m)
     moves_m, _ = wall.around(Pose.identity(), points_m, axes_m)
     assert np.median(np.abs(moves_m[:, 0] - points_m @ slope)[:, 2]) < 0.0002
     assert np.median(moves_m[:, 1, 2] / axes_m[:, 0, 0]) == pytest.approx(-0.2, rel=0.4)
