@@ -5,13 +5,13 @@ import resource
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from capsule_pose_ros.core.camera import CameraModel
+from capsule_pose_ros.core.estimate import Tolerances
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.core.trajectory import Trajectory
@@ -22,7 +22,7 @@ from capsule_pose_ros.evaluation.truth_offset import shifted
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.formats.run import Run, read_run
-from capsule_pose_ros.localization.localizer import Localizer
+from capsule_pose_ros.localization.localizer import ORGAN_TOLERANCES, Localizer
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.simulation.anatomy import Anatomy
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
@@ -155,15 +155,16 @@ def soak(arguments: argparse.Namespace) -> None:
         print(f"{minutes:.1f} min: {prediction.posed.mean():.1%}, {landmarks} landmarks, {peak_mb:.0f} MB", flush=True)
 
 
-def one_pass(camera: CameraModel, run: Run, rows: Iterable[int]) -> Prediction:
+def one_pass(run: Run, rows: Iterable[int], leeway: float) -> Prediction:
     frames = zip(run.stamps_ns.tolist(), rows, strict=True)
-    return predict(Localizer(None, camera), (Frame(stamp_ns, run.frame(row).image_bgr) for stamp_ns, row in frames))
+    localizer = Localizer(None, run.camera, Tolerances(*(leeway * limit for limit in astuple(ORGAN_TOLERANCES))))
+    return predict(localizer, (Frame(stamp_ns, run.frame(row).image_bgr) for stamp_ns, row in frames))
 
 
 def both_ways(arguments: argparse.Namespace) -> None:
     """For video without truth: how well a forward and a backward pass agree."""
     for run in map(read_run, arguments.runs):
-        forward, backward = (one_pass(run.camera, run, range(len(run))[::step]) for step in (1, -1))
+        forward, backward = (one_pass(run, range(len(run))[::step], arguments.leeway) for step in (1, -1))
         print(
             f"{run.folder.name}: {forward.posed.mean():.1%} in one map forwards, {backward.posed.mean():.1%} backwards"
         )
@@ -184,6 +185,7 @@ def main() -> None:
     )
     parser.add_argument("runs", type=Path, nargs="*")
     parser.add_argument("--offset-ms", type=float, default=0.0, help="added to the truth's stamps")
+    parser.add_argument("--leeway", type=float, default=1.0, help="multiplies the tolerances of both_ways")
     parser.add_argument("--model", default="phantom")
     parser.add_argument("--stomachs", type=int, default=20)
     parser.add_argument("--seconds", type=float, default=20.0)

@@ -112,7 +112,7 @@ class Explorer(World):
         published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
         self._last = published.fix.world_T_camera
         self._follow_prior(stamp_ns, fix, published.fix)
-        if piece.has_failed(published.fix, period_s) and not self._job:
+        if piece.has_failed(published.fix, period_s, self._limits) and not self._job:
             self._atlas.forget(piece.number)
             self._pieces = {number: each for number, each in self._pieces.items() if each is not piece}
             self._show(self._first)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import cast
 
 import numpy as np
@@ -117,17 +117,19 @@ class LivePiece:
     def follow(self, alignment: Alignment, period_s: float) -> None:
         """Takes in how far a frame saw the wall displaced."""
         depth_m = self.update.depth_m if self.update else self._model.settings.depth_m
-        sway = min(alignment.displacement_m / depth_m, DRIFT.max_sway)
+        clarity = min(alignment.support / DRIFT.clear_support, 1.0) ** DRIFT.clarity_power
+        sway = clarity * min(alignment.displacement_m / depth_m, DRIFT.max_sway)
         self._sway += min(period_s / DRIFT.sway_s, 0.5) * (sway - self._sway)
 
-    def has_failed(self, fix: Fix, period_s: float) -> bool:
-        """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover."""
+    def has_failed(self, fix: Fix, period_s: float, limits: Tolerances) -> bool:
+        """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover.
+
+        `limits` that are tighter than the usual ones are not its fault.
+        """
         if self._base or self._served_s > ATLAS.trial_s:
             return False
-        tolerances = self._model.card.tolerances
-        serves = not fix.held and (tolerances if self.anchor.tie else self.in_own_units(tolerances)).admit(
-            fix.covariance
-        )
+        tolerances = Tolerances(*map(max, astuple(limits), astuple(self._model.card.tolerances)))
+        serves = not fix.held and tolerances.admit(fix.covariance)
         self._served_s += serves * period_s
         self._withheld_s = 0.0 if serves else self._withheld_s + period_s
         return self._withheld_s > ATLAS.failing_s

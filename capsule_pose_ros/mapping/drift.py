@@ -2,7 +2,8 @@
 
 Drift is a small similarity of the wall around the camera: a shift, a turn and a change of scale, about the world's
 origin. A new landmark inherits the drift of those that placed its keyframe, and a little more. So drift grows with each
-field of view that is crossed, and falls again where older wall comes into view.
+field of view that is crossed, and falls again where older wall comes into view. Where the wall moves, the landmarks
+follow it, so all of them drift with each keyframe.
 """
 
 from __future__ import annotations
@@ -38,6 +39,14 @@ class Drift(NamedTuple):
         """Those landmarks have drifted by no more than this."""
         drift = self.extended(covariance, 0)
         drift.rows[landmarks[self.sizes[self.rows[landmarks]] > drift.sizes[-1]]] = len(self.sizes)
+        return drift
+
+    def raised(self, covariance: np.ndarray, landmarks: np.ndarray) -> Drift:
+        """Those landmarks have drifted by this much more."""
+        used, rows = np.unique(self.rows[landmarks], return_inverse=True)
+        covariances = self.covariances[used] + covariance
+        drift = self.joined(Drift(covariances, _sizes(covariances), rows[:0]))
+        drift.rows[landmarks] = len(self.sizes) + rows
         return drift
 
     def joined(self, other: Drift) -> Drift:

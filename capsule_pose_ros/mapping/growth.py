@@ -238,12 +238,15 @@ def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway:
     seen, pose = grown.seen.of_keyframe(len(grown) - 1), grown.poses.pose(-1)
     if not len(rows := seen.landmarks):
         return
-    # Matches that misfit have more error than they say. Most of a wall's movement passes for the camera's.
-    doubt, moved = max(chi2 / DRIFT.usual_chi2, DRIFT.least_misfit) ** DRIFT.misfit_power, DRIFT.sway_factor * sway
-    depth_m = np.median(np.linalg.norm(grown.patches.points_m[rows] - pose.position_m, axis=1))
+    if sway:
+        # Most of a wall's movement passes for the camera's.
+        depth_m = np.median(np.linalg.norm(grown.patches.points_m[rows] - pose.position_m, axis=1))
+        moved = np.diag(DRIFT.sway_factor * sway * np.repeat([depth_m, 1.0], 3)) ** 2
+        grown.drift = grown.drift.raised(drift_step(pose.position_m, moved, 0.0), rows[~grown.held[rows]])
+    # Matches that misfit have more error than they say.
+    doubt = max(chi2 / DRIFT.usual_chi2, DRIFT.least_misfit) ** DRIFT.misfit_power
     own = pose.rotate_covariance(covariance) * (DRIFT.pose_factor * doubt) ** 2
-    variances = DRIFT.round_share * own.diagonal().reshape(2, 3).mean(axis=1) + np.square([moved * depth_m, moved])
-    own += np.diag(variances.repeat(3))
+    own += np.diag(DRIFT.round_share * own.diagonal().reshape(2, 3).mean(axis=1).repeat(3))
     solid = rows[grown.records["solid"][rows]]
     scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
     inherited = grown.drift.at(rows)

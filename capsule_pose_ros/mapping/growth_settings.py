@@ -163,17 +163,20 @@ class DriftSettings:
     placing: int = 40
     # A keyframe passes on its place with this many times the deviation that the window's equations give it, if its
     # matches have this mean chi2. That grows with the power of their misfit, and falls down to the least misfit.
-    # These and the sway's factor were fitted to the true drift of 19 simulated runs.
-    pose_factor: float = 2.0
+    # These were fitted to the true drift of 19 simulated runs.
+    pose_factor: float = 2.2
     usual_chi2: float = 2.0
     misfit_power: float = 1.35
     least_misfit: float = 0.8
     # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
     round_share: float = 0.15
-    # A wall that seems to sway adds this many times its sway. That is a mean over this time, of shares up to the last.
+    # Each keyframe adds this many times the wall's sway. That is a mean over this time, of shares up to the last.
     sway_factor: float = 7.0
-    sway_s: float = 1.0
+    sway_s: float = 0.5
     max_sway: float = 0.02
+    # A faint view mimics a sway. Below this support, what it shows counts for that power of the shortfall.
+    clear_support: float = 0.75
+    clarity_power: int = 4
     # That of a new map against its first frame: in radians, in shares of the depth, and in scale.
     start_sigma: float = 0.008
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
