@@ -15,7 +15,8 @@ from capsule_pose_ros.core.errors import InputError
 class Pose:
     """A 3x3 rotation matrix and a position in metres.
 
-    The conversions are in plain floats, since every published pose waits for them and SciPy takes ten times as long.
+    Every published pose waits for these methods. So the conversions are in plain floats, where SciPy takes ten times
+    as long, and products use `dot`, which takes half as long as `@`.
     """
 
     rotation: np.ndarray
@@ -75,7 +76,7 @@ class Pose:
         return np.array((gain * x, gain * y, gain * z))
 
     def inverse(self) -> Pose:
-        return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m @ self.rotation)
+        return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m.dot(self.rotation))
 
     def orthonormal(self) -> Pose:
         """Without the rounding errors that a long chain of products leaves in the rotation."""
@@ -89,10 +90,10 @@ class Pose:
         """Takes a 6x6 covariance of two vectors, such as a shift and a turn, from the axes of b to those of a."""
         both = np.zeros((6, 6))
         both[:3, :3] = both[3:, 3:] = self.rotation
-        return both @ covariance @ both.T
+        return both.dot(covariance).dot(both.T)
 
     def __matmul__(self, other: Pose) -> Pose:
-        return Pose(self.rotation @ other.rotation, self.apply(other.position_m))
+        return Pose(self.rotation.dot(other.rotation), self.rotation.dot(other.position_m) + self.position_m)
 
 
 def eyes_m(cameras_T_world: np.ndarray) -> np.ndarray:

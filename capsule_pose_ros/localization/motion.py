@@ -10,7 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF, Fix, Tolerances
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.vision.resection import step_between
+from capsule_pose_ros.vision.resection import step_between, stepped
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,7 @@ class Motion:
             return None
         if track.twist is None:
             return track.fix.world_T_camera
-        step = track.twist * elapsed_s
-        return track.fix.world_T_camera @ Pose.from_rotvec(step[:3], step[3:])
+        return stepped(track.fix.world_T_camera.inverse(), track.twist * -elapsed_s).inverse()
 
     def predict_next(self) -> Pose | None:
         """At the usual time after the last fix."""
