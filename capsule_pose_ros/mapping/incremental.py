@@ -14,7 +14,7 @@ from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.map.landmarks import Map
-from capsule_pose_ros.mapping import growth
+from capsule_pose_ros.mapping import growth, observing
 from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import NO_MATCHES, GrowingMap, Shot
@@ -71,7 +71,7 @@ class IncrementalMapper:
         self.map.seed_drift = drift_step(np.zeros(3), np.diag(sigmas**2), DRIFT.start_sigma)
         growth.seed(self.map, wall_m, NO_MATCHES)
         if (right := self._right(shot)) is not None:
-            growth.observe_right(self.map, right)
+            observing.observe_right(self.map, right)
             growth.adjust_newest(self.map)
         self._focus()
 
@@ -105,25 +105,25 @@ class IncrementalMapper:
     def add_keyframe(self, shot: Shot, camera_T_world: Pose) -> bool:
         """False, with nothing added, if too little of the map is found there."""
         grown, pose = self.map, camera_T_world
-        rows, tried = growth.search(grown, self._local, shot, pose)
+        rows, tried = observing.search(grown, self._local, shot, pose)
         modelled = NO_MATCHES
         if self._model:
-            held_rows, held_tried = growth.search(grown, self._model, shot, pose)
+            held_rows, held_tried = observing.search(grown, self._model, shot, pose)
             # Where a model's wall does not match, it is dirty or has moved. Nothing new may take its place.
-            modelled = growth.expected(grown, held_rows, pose)
+            modelled = observing.expected(grown, held_rows, pose)
             if np.count_nonzero(tried["found"]) < max(GROWTH.min_agreeing, np.count_nonzero(held_tried["found"]) / 3):
                 self.resume(held_rows)
                 rows, tried = held_rows, held_tried
         if np.count_nonzero(tried["found"]) < GROWTH.min_agreeing:
             return False
         grown.append(shot.stamp_ns, shot.pyramid, pose)
-        growth.observe(grown, rows, tried)
+        observing.observe(grown, rows, tried)
         self._added += 1
         self._look_back(~grown.mask(self._local.rows))
         if (right := self._right(shot)) is not None:
             measured_m = self._stereo.measure(shot.pyramid, right).points_m
             self._seed(measured_m if len(measured_m) >= GROWTH.min_agreeing else growth.smooth(grown), modelled)
-            growth.observe_right(grown, right)
+            observing.observe_right(grown, right)
         growth.adjust_newest(grown, shot.sway)
         if len(grown) > GROWTH.growth * self._adjusted_at:
             self.adjust_all()
@@ -160,7 +160,7 @@ class IncrementalMapper:
         grown.append(shot.stamp_ns, shot.pyramid, camera_T_world)
         for each in (rows, absorbed_rows):
             near = grown.aligner(np.flatnonzero(grown.neighbourhood(each)))
-            growth.observe(grown, *near.search(shot.pyramid, camera_T_world, GROWTH.cells_px, GROWTH.radius))
+            observing.observe(grown, *near.search(shot.pyramid, camera_T_world, GROWTH.cells_px, GROWTH.radius))
         growth.adjust_all(self.map, GROWTH.loop_px)
         self._adjusted_at = len(self.map)
         self._focus()
@@ -218,7 +218,9 @@ class IncrementalMapper:
         before, miss_px = (grown.seen, grown.poses, grown.landmarks), self._miss_px(newest, found)
         if miss_px > GROWTH.loop_px and not found.is_sure:
             return
-        growth.observe(grown, *aligner.search(grown.pyramids[-1], found.camera_T_world, GROWTH.cells_px, GROWTH.radius))
+        observing.observe(
+            grown, *aligner.search(grown.pyramids[-1], found.camera_T_world, GROWTH.cells_px, GROWTH.radius)
+        )
         if miss_px <= GROWTH.loop_px:
             return
         fits = growth.adjust_all(grown, miss_px) < OUTLIERS.inlier_chi2
