@@ -24,12 +24,13 @@ class PlaceMatchSettings(NamedTuple):
     min_likeness: float = 0.5
     # The log odds that a match is right, up to a constant. They rise with its likeness, and with the log of how often
     # its entry was seen. They fall with the likeness of the feature's last match, since a fold is like all folds.
-    likeness_odds: float = 11.0
-    count_odds: float = 0.48
-    crowd_odds: float = -7.3
+    # These are a logistic fit to frames of the simulator's dirty capsule.
+    likeness_odds: float = 20.0
+    count_odds: float = 0.7
+    crowd_odds: float = -14.5
     # A match's vote is 1 at these odds, and grows by this much for each unit of them.
-    usual_odds: float = 3.5
-    vote_per_odds: float = 0.15
+    usual_odds: float = 5.5
+    vote_per_odds: float = 0.085
     # A pose is refined on the matches that it misses by no more than this many times what a voter may.
     gathering_slack: float = 1.6
     # A feature is off by about this angle, and by so many times that more in each step of the refinement.
@@ -123,12 +124,8 @@ def _refine(ballots: np.ndarray, camera_T_world: np.ndarray, votes: np.ndarray) 
     """In place. The matches are in the pixels of a camera in which a feature is off by one."""
     cast_votes(ballots, camera_T_world, PLACE_MATCHING.gathering_slack, votes)
     count_once(ballots, votes)
-    points_m, matches, strides, count = (
-        np.empty((len(votes), 3), np.float32),
-        np.empty(len(votes), MATCH),
-        np.ones(6),
-        0,
-    )
+    points_m, matches = np.empty((len(votes), 3), np.float32), np.empty(len(votes), MATCH)
+    strides, count = np.ones(6), 0
     for i in range(len(votes)):
         if votes[i]:
             match, depth = matches[count], ballots[RAY + 2, i] * PLACE_MATCHING.sigma_rad
@@ -147,12 +144,8 @@ def _nearest(
     features: Features, entries: Entries, starts: np.ndarray, probes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pairs of a feature and an entry, and the log odds of each."""
-    descriptors, word_scores, known, tuned = (
-        features.descriptors,
-        features.word_scores,
-        entries.descriptors,
-        PLACE_MATCHING,
-    )
+    descriptors, word_scores, known = features.descriptors, features.word_scores, entries.descriptors
+    tuned = PLACE_MATCHING
     count, neighbours, size = 0, tuned.neighbours, len(descriptors) * tuned.neighbours
     owners, chosen, odds = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
     words, nearness = np.empty(probes, np.int64), np.empty(probes, np.float32)
