@@ -48,7 +48,7 @@ class History:
         self._moved_m = self._evidence_s = self._proof = self._elapsed_s = 0.0
 
     def forget_wall(self) -> None:
-        """What looked like a displacement was the lens."""
+        """What looked like a displacement was the lens or the shutter."""
         self._moved_m, self._last = 0.0, self._last and replace(self._last, wall=None)
 
     @property

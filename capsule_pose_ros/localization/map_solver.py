@@ -25,6 +25,9 @@ from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier, working_view
 
+# A readout that was off by this much has made the frames so far look like a bent wall or a wrong lens.
+READOUT_LEAP_S = 0.008
+
 
 class MapSolver:
     """Works in the map's own frame, and takes each pose to the lab's at the end.
@@ -68,6 +71,7 @@ class MapSolver:
         self._finder.reset()
         self.aligner.reset()
         self.sweep.reset()
+        self._has_leapt = False
         self.lens.reset()
         self._wall.reset()
 
@@ -132,12 +136,18 @@ class MapSolver:
 
     def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> None:
         """Lets the lens and the shutter learn from a frame."""
-        pose, correction = alignment.camera_T_world, self.lens.correction
+        pose, correction, readout_s = alignment.camera_T_world, self.lens.correction, self.sweep.readout_s
         if not self.lens.wants(alignment, period_s):
             self.sweep.follow(pose, 0.0, 0.0)
             return
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
-        self.sweep.follow(pose, fit.shortfall_s, fit.weight * (alignment.basis is not Basis.MOVING))
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight)
+        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and not self._has_leapt:
+            self._has_leapt = True
+            self.lens.doubt_frames()
+            self._history.forget_wall()
+            self._wall.reset()
+            return
         self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched)
         if self.lens.correction is not correction:
             self._history.forget_wall()

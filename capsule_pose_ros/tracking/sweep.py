@@ -26,6 +26,12 @@ class SweepSettings:
     # The calibration's readout serves until the frames contradict it by this many deviations, for this long.
     sure_sigmas: float = 3.0
     patience_s: float = 0.5
+    # With this many, they need not wait: until then, the frames look like those of a bent wall or a wrong lens.
+    plain_sigmas: float = 5.0
+    # A shutter explains every frame, and a wall that sways mimics one only now and then. So the calibration's readout
+    # is not given up while the frames that no readout explains have this share, which takes in each frame at this rate.
+    unexplained_share: float = 0.15
+    unexplained_rate: float = 0.05
     # A frame that asks for a longer one shows something else, such as a wall that sways.
     longest_readout_s: float = 0.05
     # A readout that differs by less is not worth the work.
@@ -46,7 +52,7 @@ class Sweep:
     def reset(self) -> None:
         self.readout_s = self._given_s
         # Weighted sums over the frames: of 1, of the readout that each gives, and of its square.
-        self._sums, self._watched_s = np.zeros(3), 0.0
+        self._sums, self._watched_s, self._unexplained = np.zeros(3), 0.0, 0.0
         self.forget_track()
 
     def forget_track(self) -> None:
@@ -95,7 +101,9 @@ class Sweep:
         if self._last_T_world is not None:
             self._last_rate = step_between(self._last_T_world, camera_T_world) / self._elapsed_s
             self._unlearned_s += self._elapsed_s
-            if weight and abs(self.readout_s + shortfall_s) < SWEEP.longest_readout_s:
+            is_explained = weight and abs(self.readout_s + shortfall_s) < SWEEP.longest_readout_s
+            self._unexplained += SWEEP.unexplained_rate * (bool(shortfall_s and not weight) - self._unexplained)
+            if is_explained and (self._unexplained < SWEEP.unexplained_share or self.readout_s != self._given_s):
                 self._learn(self.readout_s + shortfall_s, weight)
         self._last_T_world, self._last_step_s, self._elapsed_s = camera_T_world, self._elapsed_s, 0.0
 
@@ -109,8 +117,8 @@ class Sweep:
         total = self._sums[0] + 1e-9
         mean_s, square = self._sums[1] / total, self._sums[2] / total
         variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / (2 * memory_s))
-        least_s = max(SWEEP.sure_sigmas * variance**0.5, SWEEP.least_change_s)
-        is_sure = self._watched_s >= SWEEP.patience_s and abs(mean_s - self._given_s) > least_s
+        sigmas = SWEEP.sure_sigmas if self._watched_s >= SWEEP.patience_s else SWEEP.plain_sigmas
+        is_sure = abs(mean_s - self._given_s) > max(sigmas * variance**0.5, SWEEP.least_change_s)
         self.readout_s = float(mean_s) if is_sure else self._given_s
 
 
