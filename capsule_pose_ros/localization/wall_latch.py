@@ -55,6 +55,10 @@ class WallSettings:
     # a lens, which would show itself within this time.
     sudden_strain: float = 0.35
     sudden_s: float = 3.3
+    # From the top of a bulge that stays, the wall around it looks like a contraction. So a contraction releases a latch
+    # only if it has been seen to move within the first time. Until it has, it serves for no more than the second.
+    moving_s: float = 20.0
+    longest_still_s: float = 3.0
 
 
 WALL = WallSettings()
@@ -69,6 +73,7 @@ class WallLatch:
 
     def reset(self) -> None:
         self._strain: float | None = None
+        self._moving_s = self._still_s = 0.0
         self.forget_frames()
         self._release(has_rested=False)
 
@@ -85,14 +90,11 @@ class WallLatch:
         self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
     ) -> bool:
         """Takes in a frame. `covariance` is that of its alignment. A wrong lens can look like a sway."""
-        if alignment.basis is not Basis.WHOLE:
-            self._strain = 0.0
-            self.forget_frames()
-            self._release(has_rested=True)
-            return True
         # A gap in the frames is no evidence.
         period_s = min(period_s, WALL.comparing_s[1])
-        self._sudden_s -= period_s
+        self._sudden_s, self._moving_s = self._sudden_s - period_s, self._moving_s - period_s
+        if alignment.basis is not Basis.WHOLE:
+            return self._admits_contraction(search, alignment, period_s)
         self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
@@ -112,6 +114,17 @@ class WallLatch:
         self._hold_s *= not has_begun_to_sway
         return not self.is_latched and max(strain, self._strain) <= limit
 
+    def _admits_contraction(self, search: Search, alignment: Alignment, period_s: float) -> bool:
+        if self._moving_s < WALL.moving_s / 2:
+            self._compare(search, alignment, period_s, False)
+        self._still_s = 0.0 if self._moving_s > 0 else self._still_s + period_s
+        if self._still_s and (self.is_latched or self._still_s > WALL.longest_still_s):
+            self._hold_s = WALL.reshaped_hold_s
+            return False
+        self._strain = 0.0
+        self._release(has_rested=True)
+        return True
+
     def _release(self, has_rested: bool) -> None:
         self._hold_s = self._sudden_s = 0.0
         self._votes, self._is_watched = has_rested * WALL.swaying_votes, False
@@ -128,6 +141,8 @@ class WallLatch:
         )
         share = WALL.restless_share if may_be_lens or self._sudden_s > 0 else WALL.changed_share
         has_changed = change and change.lead > WALL.changed_lead and change.share > share
+        if change and change.lead > WALL.changed_lead and alignment.basis is not Basis.WHOLE:
+            self._moving_s = WALL.moving_s
         if has_changed or (change and self._since_s >= WALL.comparing_s[1]):
             vote = 1.0 if has_changed else -WALL.against_per_s * (self._since_s - self._compared_s)
             self._votes, self._is_watched = min(max(self._votes + vote, 0.0), WALL.most_votes), True

@@ -43,6 +43,8 @@ class AlignmentSettings(NamedTuple):
     # A fit that needs under this share of a soft wall's displacement has found the pose, if it has this support.
     rigid_share: float = 0.3
     rigid_support: float = 0.4
+    # A contraction's normals tell how far it has moved along the rays, which leaves this share of a sway's doubt.
+    contracted_doubt: float = 0.15
 
 
 ALIGNMENT = AlignmentSettings()
@@ -205,7 +207,8 @@ class Aligner:
             return None
         seen_m, matches = wall.seen_m[found], matches.compress(found)
         rays = unit(seen_m - earlier.camera_T_world.inverse().position_m)
-        size_m, lead = fit_change(matrix, pose, seen_m, matches, rays, earlier.moved_m, self._depth_m)
+        doubt_m = earlier.moved_m * (1.0 if earlier.basis is Basis.WHOLE else ALIGNMENT.contracted_doubt)
+        size_m, lead = fit_change(matrix, pose, seen_m, matches, rays, doubt_m, self._depth_m)
         return Change(size_m / now.moved_m, lead)
 
     def _match(

@@ -20,6 +20,7 @@ def test_the_readout_time_is_learned(model, readout_s):
     outcome = localize(model, clip)
     assert outcome.localizer.solver.sweep.readout_s == pytest.approx(readout_s, abs=0.003)
     assert np.median(outcome.errors_m[25:]) < 0.0001
+    assert outcome.posed.mean() > 0.7
 
 
 def test_the_resting_wall_gives_the_pose_during_peristalsis(model):
