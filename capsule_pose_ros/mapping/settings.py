@@ -117,7 +117,8 @@ class ShapeSettings:
     slacks_px: tuple[float, ...] = (0.25, 0.25, 0.0)
     smoothing_keyframes: int = 15
     # Both halves share the errors of blur and of the moving light. Against true poses, the whole error of one pass was
-    # three to nine times what the halves showed. Those errors differ from visit to visit, and so average out.
+    # three to nine times what the halves showed. Those errors differ from visit to visit, and so average out, though
+    # less on a smeared dome: there the estimate has been three times too small.
     bias_factor: float = 6.0
     # A landmark is visited anew after so much motion without it, in radians and shares of the depth.
     visit_gap: float = 1.0

@@ -46,6 +46,7 @@ class _Recovered:
     positions_m: Annotated[np.ndarray, Array("float64", ("poses", 3))]
     quats_xyzw: Annotated[np.ndarray, Array("float64", ("poses", 4))]
     sigmas: Annotated[np.ndarray, Array("float64", (2,), 0)]
+    frame_sigmas: Annotated[np.ndarray, Array("float64", (2,), 0)]
     world_frame_id: Annotated[np.ndarray, Array("uint8", ("bytes",))]
 
 
@@ -76,7 +77,7 @@ class Checkpoint:
     def _read_recovery(self) -> tuple[list[Trajectory], Recovery]:
         with refusing(self._poses_path, REMEDY):
             stored = checked(_Recovered, read_arrays(self._poses_path))
-            recovery = Recovery(stored.world_frame_id.tobytes().decode(), stored.sigmas)
+            recovery = Recovery(stored.world_frame_id.tobytes().decode(), stored.sigmas, stored.frame_sigmas)
         poses = Trajectory(stored.stamps_ns, stored.positions_m, stored.quats_xyzw)
         return [poses.select(stored.run_numbers == number) for number in range(len(self._runs))], recovery
 
@@ -93,9 +94,8 @@ class Checkpoint:
                 numbers = np.arange(len(paths)).repeat(list(map(len, paths)))
                 parts = zip(*((path.stamps_ns, path.positions_m, path.quats_xyzw) for path in paths), strict=True)
                 stamps_ns, positions_m, quats_xyzw = map(np.concatenate, parts)
-                write_arrays(
-                    poses_draft, vars(_Recovered(numbers, stamps_ns, positions_m, quats_xyzw, recovery.sigmas, name))
-                )
+                sigmas = recovery.sigmas, recovery.frame_sigmas
+                write_arrays(poses_draft, vars(_Recovered(numbers, stamps_ns, positions_m, quats_xyzw, *sigmas, name)))
 
     def remove(self) -> None:
         """Any other file in the folder stays."""

@@ -51,7 +51,8 @@ def recover_from(base: MapModel, runs: Sequence[Run], limit: int) -> Mapped:
     frames, chosen, reconstruction, pyramids = finished(frames, chosen, started, rounds)
     sigmas = checked_sigmas(reconstruction, rounds.lens_shares, label_sigmas(base))
     frames = with_field(with_paths(frames, chosen), label_field(base))
-    return Mapped(reconstruction, frames, pyramids=pyramids, recovery=Recovery(base.card.world_frame_id, sigmas))
+    recovery = Recovery(base.card.world_frame_id, sigmas, label_sigmas(base))
+    return Mapped(reconstruction, frames, pyramids=pyramids, recovery=recovery)
 
 
 def has_moved(base: MapModel, placed: Placed, view: CameraModel, is_posed: bool = False) -> bool:

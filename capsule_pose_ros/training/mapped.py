@@ -11,10 +11,14 @@ from capsule_pose_ros.map.reconstruction import Reconstruction
 
 @dataclass(frozen=True, eq=False)
 class Recovery:
-    """`sigmas` (2,) say how far the map itself may be off, on one axis of a position and of a rotation."""
+    """`sigmas` (2,) say how far the map itself may be off, on one axis of a position and of a rotation.
+
+    `frame_sigmas` are the part of that which comes of tying it to its frame.
+    """
 
     world_frame_id: str
     sigmas: np.ndarray
+    frame_sigmas: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)

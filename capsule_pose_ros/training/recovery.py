@@ -47,7 +47,9 @@ def recover(runs: Sequence[Run], limit: int, tie: Tie | None = None) -> Mapped:
     )
     sigmas = checked_sigmas(moved, rounds.lens_shares, frame_sigmas, is_untied(world_frame_id))
     frames = with_poses(frames, carried(frames, chosen, moved.keyframes.poses))
-    return Mapped(moved, with_paths(frames, chosen), pyramids=pyramids, recovery=Recovery(world_frame_id, sigmas))
+    return Mapped(
+        moved, with_paths(frames, chosen), pyramids=pyramids, recovery=Recovery(world_frame_id, sigmas, frame_sigmas)
+    )
 
 
 def finished(

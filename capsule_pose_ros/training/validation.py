@@ -25,7 +25,7 @@ from capsule_pose_ros.mapping.mapper import without_keyframes
 from capsule_pose_ros.runtime.progress import progress, say
 from capsule_pose_ros.tracking.places import Places
 from capsule_pose_ros.training.labels import labels
-from capsule_pose_ros.training.mapped import Mapped
+from capsule_pose_ros.training.mapped import Mapped, Recovery
 from capsule_pose_ros.training.selection import load_pyramids
 from capsule_pose_ros.training.settings import HOLD_OUT
 from capsule_pose_ros.wall.colours import landmark_colours
@@ -38,9 +38,6 @@ class ValidationSettings:
     coloured_keyframes: int = 300
     # Held-back stretches adjoin the keyframes, so a new path is a little harder: aim above 95%.
     covered_share: float = 0.965
-    # Frames beside the keyframes have a smaller covariance than held-back ones, so at least this share of a recovered
-    # map's variance is added to it.
-    kept_map_share: float = 0.25
     # Fewer poses say nothing of their spread.
     min_poses: int = 10
     # A controller cannot steer by a model that is lost most of the time.
@@ -62,7 +59,7 @@ def validated_model(mapped: Mapped, minutes: float | None, base: MapModel | None
     places = _indexed(places, whole, pyramids, indexed[~is_held[indexed]])
     trial = _assembled(replace(mapped, reconstruction=rest), places, base)
     model = _assembled(mapped, _indexed(places, whole, pyramids, indexed[is_held[indexed]]), base)
-    trial = _calibrated(replace(trial, settings=model.settings), calibration, bool(mapped.recovery), base)
+    trial = _calibrated(replace(trial, settings=model.settings), calibration, mapped.recovery, base)
     tracked, single = (_figures(trial, test, single_frame) for single_frame in (False, True))
     validation = {
         "localizes": tracked["share_within_tolerances"] >= VALIDATION.min_localized_share,
@@ -125,20 +122,21 @@ def _most_different(reconstruction: Reconstruction, count: int) -> np.ndarray:
     return rows if len(rows) <= count else np.sort(rows[farthest_rows(views, count)])
 
 
-def _calibrated(model: MapModel, frames: PosedFrames, is_recovered: bool, base: MapModel | None) -> MapModel:
+def _calibrated(model: MapModel, frames: PosedFrames, recovery: Recovery | None, base: MapModel | None) -> MapModel:
     given, depth_m = model.settings, model.settings.depth_m
     bare = replace(model, settings=MapSettings(depth_m, 1.0, 0.0, 0.0))
     errors, covariances = _localize(bare, frames, Tolerances(np.inf, np.inf))
     if len(errors) < VALIDATION.min_poses:
         return replace(model, settings=replace(given, variance_scale=max(given.variance_scale, 1.0)))
-    # The alignment's own covariance allows for a wall that is off as a whole, be it soft or badly mapped.
+    # The alignment's own covariance allows for a wall that is off as a whole, which must not count twice.
     own = np.median(covariances.diagonal(axis1=1, axis2=2).reshape(-1, 2, 3).mean(axis=2), axis=0)
     labelled = np.square([given.label_sigma_m, given.label_sigma_rad])
     least = np.square([base.settings.label_sigma_m, base.settings.label_sigma_rad]) if base else 0.0
-    if is_recovered:
-        # Recovered poses share the map's errors, so those have no say in the scale.
+    if recovery:
+        # Recovered poses share the map's errors, so those have no say in the scale. The doubt about the shape is too
+        # rough to take anything off it.
         scale = covering_scale(errors, covariances, VALIDATION.covered_share, given.variance_scale)
-        variances = np.maximum(labelled / scale - own, VALIDATION.kept_map_share * labelled / scale).clip(min=least)
+        variances = (labelled / scale - np.minimum(own, np.square(recovery.frame_sigmas) / scale)).clip(min=least)
         covariances += np.diag(variances.repeat(3))
     else:
         variances = (labelled - own).clip(min=least)
