@@ -87,10 +87,10 @@ class Pose:
         return points_m @ self.rotation.T + self.position_m
 
     def rotate_covariance(self, covariance: np.ndarray) -> np.ndarray:
-        """Takes a 6x6 covariance of two vectors, such as a shift and a turn, from the axes of b to those of a."""
+        """Takes covariances (..., 6, 6) of two vectors, such as a shift and a turn, from the axes of b to a's."""
         both = np.zeros((6, 6))
         both[:3, :3] = both[3:, 3:] = self.rotation
-        return both.dot(covariance).dot(both.T)
+        return both @ covariance @ both.T
 
     def __matmul__(self, other: Pose) -> Pose:
         return Pose(self.rotation.dot(other.rotation), self.rotation.dot(other.position_m) + self.position_m)
