@@ -28,7 +28,7 @@ from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.patches import Patches, widen_in_depth
 from capsule_pose_ros.vision.picture import Picture
 from capsule_pose_ros.vision.pyramid import build_pyramid
-from capsule_pose_ros.vision.resection import resect, step_between
+from capsule_pose_ros.vision.resection import resect, step_between, stepped
 from capsule_pose_ros.vision.shutter import RowTimes, flows_px
 
 VIEW = CameraModel(64, 64, 64.0, 64.0, 32.0, 32.0)
@@ -76,7 +76,7 @@ def _call_kernels(mapping: bool) -> None:
     widen_in_depth(matches, rows, Pose.identity().matrix, points_m, points_m, np.zeros(len(rows), np.float32))
     axes_m = np.stack([points_m, np.ones_like(points_m)], axis=1)
     fit_contraction(VIEW.matrix, Pose.identity(), points_m, axes_m, matches, np.zeros(6), 1.0, None)
-    step_between(Pose.identity(), Pose.identity())
+    step_between(Pose.identity(), stepped(Pose.identity(), np.zeros(6)))
     LensProbe(VIEW, VIEW).fit(Pose.identity(), points_m, matches)
     resect(VIEW.matrix, Pose.identity(), points_m, matches, FINE.slacks_px, np.ones(6))
     Places.empty().search(VIEW, pyramid, Map.empty())
