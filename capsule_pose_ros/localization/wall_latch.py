@@ -68,7 +68,8 @@ class WallLatch:
     def __init__(self, aligner: Aligner, tolerances: Tolerances) -> None:
         self._aligner, self.tolerances = aligner, tolerances
         # A map that is still growing here takes up any shape that stays, so only a wall that moves can misfit it.
-        self.is_young = False
+        self.is_young = self._is_watched = False
+        self._hold_s = self._sudden_s = self._votes = 0.0
         self.reset()
 
     def reset(self) -> None:
@@ -95,6 +96,7 @@ class WallLatch:
         self._sudden_s, self._moving_s = self._sudden_s - period_s, self._moving_s - period_s
         if alignment.basis is not Basis.WHOLE:
             return self._admits_contraction(search, alignment, period_s)
+        self._still_s = max(self._still_s - period_s, 0.0)
         self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
@@ -109,16 +111,16 @@ class WallLatch:
         limit, hold_s = (
             (WALL.swaying_limit, WALL.swaying_hold_s) if sways else (WALL.reshaped_limit, WALL.reshaped_hold_s)
         )
-        has_begun_to_sway = sways and self._hold_s > hold_s
-        self._hold_s = hold_s if self._strain > WALL.latching * limit else self._hold_s - period_s
-        self._hold_s *= not has_begun_to_sway
+        # A hold that was meant for a new shape ends once the wall is seen to sway.
+        left_s = 0.0 if self._hold_s > hold_s else self._hold_s - period_s
+        self._hold_s = hold_s if self._strain > WALL.latching * limit else left_s
         return not self.is_latched and max(strain, self._strain) <= limit
 
     def _admits_contraction(self, search: Search, alignment: Alignment, period_s: float) -> bool:
         if self._moving_s < WALL.moving_s / 2:
             self._compare(search, alignment, period_s, False)
         self._still_s = 0.0 if self._moving_s > 0 else self._still_s + period_s
-        if self._still_s and (self.is_latched or self._still_s > WALL.longest_still_s):
+        if self._moving_s <= 0 and (self.is_latched or self._still_s > WALL.longest_still_s):
             self._hold_s = WALL.reshaped_hold_s
             return False
         self._strain = 0.0
@@ -139,9 +141,10 @@ class WallLatch:
         change = self._earlier and self._aligner.change_of_shape(
             self._earlier, search.pyramid, search.forecast, alignment
         )
+        differs = change and change.lead > WALL.changed_lead
         share = WALL.restless_share if may_be_lens or self._sudden_s > 0 else WALL.changed_share
-        has_changed = change and change.lead > WALL.changed_lead and change.share > share
-        if change and change.lead > WALL.changed_lead and alignment.basis is not Basis.WHOLE:
+        has_changed = change and differs and change.share > share
+        if differs and alignment.basis is not Basis.WHOLE:
             self._moving_s = WALL.moving_s
         if has_changed or (change and self._since_s >= WALL.comparing_s[1]):
             vote = 1.0 if has_changed else -WALL.against_per_s * (self._since_s - self._compared_s)

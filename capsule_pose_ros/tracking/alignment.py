@@ -190,8 +190,8 @@ class Aligner:
             wall = SeenWall.of(self._view, fit.fit, rows, points_m, matches, envelope_m2).select(agreeing)
         support *= np.count_nonzero(agreeing) >= ALIGNMENT.min_agreeing
         borne = rows[bearing], points_m[bearing], matches.compress(bearing)
-        motion = fit.moved_m, fit.displacement_m, fit.basis, fit.lead
-        return Alignment(fit.fit.camera_T_world, fit.fit.covariance, *borne, support, settled, *motion, wall)
+        pose, covariance, sizes_m = fit.fit.camera_T_world, fit.fit.covariance, (fit.moved_m, fit.displacement_m)
+        return Alignment(pose, covariance, *borne, support, settled, *sizes_m, fit.basis, fit.lead, wall)
 
     def change_of_shape(
         self, earlier: Alignment, pyramid: np.ndarray, forecast: Forecast, now: Alignment

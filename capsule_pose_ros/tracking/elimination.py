@@ -24,11 +24,11 @@ def solve_sized(
     for n in range(0, len(variances), 5):
         costs[n] = _cost(normal, block, variances[n])
     for stride in (2, 1):
-        best = costs.argmin()
+        best = int(costs.argmin())
         for n in (best - stride, best + stride):
             if 0 <= n < len(variances):
                 costs[n] = _cost(normal, block, variances[n])
-    best = costs.argmin()
+    best = int(costs.argmin())
     for k in range(first, count):
         normal[k, k] += 1 / variances[best]
     _eliminate(normal, first, count)

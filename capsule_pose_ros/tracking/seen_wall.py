@@ -85,7 +85,7 @@ def _around(
             u, v, uu, uv, vv = u + w * p, v + w * q, uu + w * p * p, uv + w * p * q, vv + w * q * q
         total += f32(1e-12)
         # The envelope is steep at the foot of a ring, so it takes the weights squared.
-        found_m2[k] = square / (powers + 1e-24) + unseen_m2 * max(1 - total, 0.0) ** 4
+        found_m2[k] = square / (powers + 1e-24) + unseen_m2 * max(1 - float(total), 0.0) ** 4
         u, v, ridge = u / total, v / total, FLATNESS * (total + 1)
         suu, suv, svv = uu - total * u * u + ridge, uv - total * u * v, vv - total * v * v + ridge
         for j in range(3):
