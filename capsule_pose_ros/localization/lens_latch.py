@@ -61,8 +61,7 @@ class LensSettings:
     # So many trials prove it, if they leave a clean misfit that is under this share of the frame's own.
     proofs: int = 2
     proven_share: float = 0.3
-    # A focal length that is this far off is gross. It is possible once it explains this share of the excess misfit,
-    # until the trials have led nowhere.
+    # A focal length that is this far off is gross. It is possible once it explains this share of the excess misfit.
     gross_error: float = 0.08
     possible_share: float = 0.3
     # A frame whose misfit differs from the pooled one by this factor shows a change, and halves the evidence.
@@ -152,8 +151,7 @@ class LensLatch:
         size = np.abs(self.error / LENS.latching_errors).max()
         evidence = min(share / LENS.latching_share, LENS.clean_misfit / left_over, explained / LENS.chance_misfit)
         self.is_likely = min(size, evidence) > (LENS.releasing if self.is_latched else 1.0)
-        is_gross = abs(self.error[0]) > LENS.gross_error and share > LENS.possible_share
-        self.is_possible = bool(is_gross and self._trials < LENS.most_trials)
+        self.is_possible = bool(abs(self.error[0]) > LENS.gross_error and share > LENS.possible_share)
         self._untried_s += period_s
         if not (is_strained or (self._proofs and fit.misfit > LENS.clean_misfit)):
             self._trials = self._proofs = 0
