@@ -79,6 +79,8 @@ class LensSettings:
     bearing_out: float = 0.15
     borne_out_misfit: float = 1.3
     borne_out_error: float = 0.012
+    # A larger correction than this can take up a bend of the wall over more views, so it needs as much more motion.
+    plain_correction: float = 0.05
     # The frames before a larger step understate what is left, so they keep only this share of their weight.
     misled_share: float = 0.05
     # Each corrected term stays in doubt by this much, since the map has errors too.
@@ -181,7 +183,7 @@ class LensLatch:
         is_small = np.abs(self.error).max() < LENS.borne_out_error
         if self._corrected_T_world and is_small and left_over < LENS.borne_out_misfit:
             moved = np.abs(step_between(self._corrected_T_world, camera_T_world) / self._units).max()
-            if moved > LENS.bearing_out:
+            if moved > LENS.bearing_out * max(np.abs(self.correction).max() / LENS.plain_correction, 1.0):
                 self._corrected_T_world, self._was_strained = None, False
         if is_wanted and np.abs(wanted).max() <= LENS.largest_correction:
             if not (is_small and self.correction.any()):

@@ -27,22 +27,24 @@ class Liveness:
         self._stale: Picture | None = None  # the last frame, if it was stale
         self._noise, self._codec = NoiseRenewal(), CodecRest()
         self._doubt, self._period_s = 0, 0.0
-        # Buffers that were found to go round stay stale until a new view comes.
-        self._since_revisit, self._goes_round = LIVENESS.buffers, False
+        # Buffers that were found to go round stay stale until a new view comes. A codec's keyframe can make each of
+        # them look new once, so the frames are then on probation until all could have come again.
+        self._since_revisit, self._goes_round, self._probation = LIVENESS.buffers, False, 0
         self._missed_px = np.zeros(BLOCKS**2)
 
     @property
     def was_stale(self) -> bool:
-        return self._stale is not None
+        return self._stale is not None or self._probation > 0
 
     def is_stale(self, picture: Picture, period_s: float) -> bool:
         """`period_s` is the time since the last frame."""
-        self._since_revisit += 1
+        self._since_revisit, self._probation = self._since_revisit + 1, max(self._probation - 1, 0)
         if self._live:
             distances = [picture.distance(live) for live in self._live]
             age = distances.index(min(distances))
             change = self._live[age].change_to(picture)
             if self._moves_on(change, age):
+                self._probation = LIVENESS.buffers if self._goes_round else self._probation
                 self._doubt, self._goes_round = 0, False
             elif not self._is_at_rest(picture, change, age, period_s):
                 self._stale = picture
@@ -55,7 +57,7 @@ class Liveness:
         self._live.appendleft(picture)
         self._period_s = period_s
         self._stale = None
-        return False
+        return self.was_stale
 
     def live_part(self, image_bgr: np.ndarray) -> np.ndarray:
         """The last frame, black where a part of it has stuck. Otherwise that part could outvote the rest."""
@@ -92,7 +94,7 @@ class Liveness:
             change = replace(change, noise=latest.noise, shed=latest.shed)
         had_halted = self._codec.has_halted
         by_codec = not is_revisit and self._codec.explains(change, latest, period_s)
-        self._goes_round |= is_revisit and self._doubt > LIVENESS.revisit_doubt
+        self._goes_round |= is_revisit and (self._doubt > LIVENESS.revisit_doubt or self._probation > 0)
         self._codec.look_at(latest)
         is_recoded = is_revisit and self._codec.shows_in(change)
         if by_codec:

@@ -27,6 +27,8 @@ class MotionSettings:
     slack: float = 0.35
     speed: float = 2.5
     surge: float = 40.0
+    # Along its way, the capsule may go this many times as far as before, as it does when a tumble sets in.
+    quickening: float = 1.4
     # Frames that are further apart than this can miss a whole tumble, which adds this surge over the remainder.
     slow_period_s: float = 0.1
     slow_surge: float = 80.0
@@ -152,7 +154,7 @@ class Motion:
         step = extended.step / self._units
         if track.twist is not None:
             onward = track.twist * max(extended.step_s, track.step_s) / self._units
-            step -= onward * min(max(step @ onward / (onward @ onward + 1e-12), -1.0), 1.0)
+            step -= onward * min(max(step @ onward / (onward @ onward + 1e-12), -1.0), MOTION.quickening)
         steps = step.tolist()
         variances = ((fix.covariance + track.fix.covariance).diagonal() / self._units**2).tolist()
         miss = max(math.hypot(*steps[n : n + 3]) - SIGMAS_95_3DOF * max(variances[n : n + 3]) ** 0.5 for n in (0, 3))

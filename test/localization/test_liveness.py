@@ -1,5 +1,7 @@
 """Stale pictures get no pose, and a capsule at rest keeps its own."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -123,6 +125,15 @@ def test_poses_come_back_after_a_freeze(model, clip):
 def test_a_rocking_capsule_is_not_taken_for_buffers(capsule, rocking_hz):
     rocking = film(capsule, 40, 15, lambda t: 1 + 0.05 * np.sin(2 * np.pi * rocking_hz * t + 0.3))
     assert stale_frames(rocking).sum() <= 4
+
+
+def test_buffers_that_go_round_are_believed_only_after_enough_new_views(clip):
+    images = clip.looped(10, 3).images[:22]
+    recoded, recovered = images[-12:, ::-1], clip.images[22:34]
+    assert stale_frames(replace(clip, images=np.concatenate([images, recoded])))[13:].all()
+    stale = stale_frames(replace(clip, images=np.concatenate([images, recovered])))
+    assert stale[13:30].all()
+    assert not stale[30:].any()
 
 
 @pytest.mark.parametrize("buffers", [2, 3, 4])

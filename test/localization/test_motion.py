@@ -29,6 +29,10 @@ def test_the_old_track_resumes_at_once():
     assert believed([0.0] * 5 + [0.065] * 10 + [0.0] * 3).tolist() == [True] * 5 + [False] * 10 + [True] * 3
 
 
+def test_a_capsule_that_gathers_speed_along_its_way_is_followed():
+    assert believed(np.cumsum(0.001 * 1.35 ** np.arange(10))).all()
+
+
 def test_jumps_that_disagree_confirm_nothing():
     assert not believed([0.0] * 5 + [0.065, -0.065] * 8)[5:].any()
 
