@@ -53,7 +53,8 @@ class GrowthSettings:
     # So does one that keeps less than this share of the patches that the last keyframe tracked.
     kept_share: float = 0.7
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    window: int = 13
+    # In a turn on the spot they must span the field of view, or the scale slips.
+    window: int = 16
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # In a new map, it keeps the length of the path, by a factor of up to this.
@@ -180,7 +181,7 @@ class DriftSettings:
     # That of a new map against its first frame: in radians, in shares of the depth, and in scale.
     start_sigma: float = 0.008
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
-    scale_sigma: float = 0.003
+    scale_sigma: float = 0.005
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
