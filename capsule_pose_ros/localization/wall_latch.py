@@ -96,12 +96,12 @@ class WallLatch:
         self._sudden_s, self._moving_s = self._sudden_s - period_s, self._moving_s - period_s
         if alignment.basis is not Basis.WHOLE:
             return self._admits_contraction(search, alignment, period_s)
-        self._still_s = max(self._still_s - period_s, 0.0)
+        self._still_s, was_watched = max(self._still_s - period_s, 0.0), self._is_watched
         self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
         strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
-        if self._strain is not None and not self._is_watched and strain > self._strain + WALL.sudden_strain:
+        if self._strain is not None and not was_watched and strain > self._strain + WALL.sudden_strain:
             self._votes, self._sudden_s = 0.0, WALL.sudden_s
         self._strain = strain if self._strain is None else self._strain + WALL.rate * (strain - self._strain)
         if self._strain < WALL.resting:
@@ -124,7 +124,7 @@ class WallLatch:
             self._hold_s = WALL.reshaped_hold_s
             return False
         self._strain = 0.0
-        self._release(has_rested=True)
+        self._release(has_rested=False)
         return True
 
     def _release(self, has_rested: bool) -> None:

@@ -31,7 +31,7 @@ class ContractionSettings:
     # Normals and the envelope are means over the patches that are this near. That bridges the folds.
     neighbourhood: float = 0.4
     # Besides the displacement, the envelope takes in this share of its variance.
-    doubt_gain: float = 0.7
+    doubt_gain: float = 0.35
     # The envelope to start from, where the last frame gives none, and the rounds that it then takes.
     first_envelope: float = 0.05
     first_rounds: int = 5

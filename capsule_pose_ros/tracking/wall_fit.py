@@ -34,7 +34,9 @@ class WallFitSettings:
     resting_rad: float = 0.005
     min_resting: int = 20
     # With fewer, the pose rests on the normals alone, and its covariance is multiplied by this.
-    moving_doubt: float = 2.0
+    moving_doubt: float = 3.0
+    # A contraction has begun once its envelope is this share of the depth, as a root mean square.
+    begun_share: float = 0.005
 
 
 WALL_FIT = WallFitSettings()
@@ -106,11 +108,15 @@ def fit_hard(
     known = forecast.wall and forecast.wall.around(start, points_m, axes_m)
     fit, envelope_m2 = fit_contraction(matrix, start, points_m, axes_m, matches, chi2, depth_m, known)
     whole = whole._replace(lead=whole.fit.cost - fit.cost, envelope_m2=envelope_m2)
-    if whole.lead < (WALL_FIT.least_lead if forecast.contracts else WALL_FIT.telling_lead):
+    # No contraction fills the view within a frame. A torn picture does.
+    is_sudden = forecast.wall and forecast.wall.envelope_m2.mean() < (WALL_FIT.begun_share * depth_m) ** 2
+    if whole.lead < (WALL_FIT.least_lead if forecast.contracts and not is_sudden else WALL_FIT.telling_lead):
         return whole
     agreeing = fit.chi2 < WALL_FIT.agreeing_chi2
     rest = agreeing & (envelope_m2 < np.square(WALL_FIT.resting_rad * start.apply(points_m)[:, 2]))
     basis, bearing = (Basis.RESTING, rest) if rest.sum() >= WALL_FIT.min_resting else (Basis.MOVING, agreeing)
+    if is_sudden and basis is Basis.MOVING:
+        return whole
     displacement_m, doubt = (fit.size_m, 1.0) if basis is Basis.RESTING else (whole.moved_m, WALL_FIT.moving_doubt)
     fit.covariance[:] *= doubt - min(whole.lead, 0.0) / WALL_FIT.doubling_lead
     return whole._replace(fit=fit, agreeing=agreeing, bearing=bearing, displacement_m=displacement_m, basis=basis)
