@@ -25,7 +25,7 @@ from capsule_pose_ros.vision.patches import PatchIndex
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.view import Rectifier, working_view
 
-# A readout that was off by this much has made the frames so far look like a bent wall or a wrong lens.
+# A readout that is off by this much makes the first frames look like a bent wall or a wrong lens.
 READOUT_LEAP_S = 0.008
 
 
@@ -71,7 +71,6 @@ class MapSolver:
         self._finder.reset()
         self.aligner.reset()
         self.sweep.reset()
-        self._has_leapt = False
         self.lens.reset()
         self._wall.reset()
 
@@ -142,8 +141,7 @@ class MapSolver:
             return
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
         self.sweep.follow(pose, fit.shortfall_s, fit.weight)
-        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and not self._has_leapt:
-            self._has_leapt = True
+        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and self.sweep.is_young:
             self.lens.doubt_frames()
             self._history.forget_wall()
             self._wall.reset()

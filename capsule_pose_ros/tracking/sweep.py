@@ -55,6 +55,11 @@ class Sweep:
         self._sums, self._watched_s, self._unexplained = np.zeros(3), 0.0, 0.0
         self.forget_track()
 
+    @property
+    def is_young(self) -> bool:
+        """Whether only the first few frames have told of the readout."""
+        return self._watched_s < SWEEP.patience_s
+
     def forget_track(self) -> None:
         self._last_T_world: Pose | None = None
         self._last_rate: np.ndarray | None = None
@@ -117,7 +122,7 @@ class Sweep:
         total = self._sums[0] + 1e-9
         mean_s, square = self._sums[1] / total, self._sums[2] / total
         variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / (2 * memory_s))
-        sigmas = SWEEP.sure_sigmas if self._watched_s >= SWEEP.patience_s else SWEEP.plain_sigmas
+        sigmas = SWEEP.plain_sigmas if self.is_young else SWEEP.sure_sigmas
         is_sure = abs(mean_s - self._given_s) > max(sigmas * variance**0.5, SWEEP.least_change_s)
         self.readout_s = float(mean_s) if is_sure else self._given_s
 
