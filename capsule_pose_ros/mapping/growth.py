@@ -18,7 +18,7 @@ from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
 from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
 from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
-from capsule_pose_ros.mapping.seeding import cut_patches, limit_tilt
+from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
 from capsule_pose_ros.mapping.window import Points, Sweeps, adjust_window
 from capsule_pose_ros.vision.matching import match_all, pixels_of
@@ -136,12 +136,7 @@ def smooth(grown: GrowingMap) -> np.ndarray:
     if len(rows) < GROWTH.min_agreeing:
         return points_m
     rays, records, held = points_m / points_m[:, 2:], grown.records[rows], grown.held[rows]
-    planes = local_planes(points_m[:: len(rows) // GROWTH.max_anchors + 1], rays)
-    wall_m, is_young = on_planes(planes, rays), (records["hits"] < GROWTH.tilted_hits) & ~held
-    axes_m, sights = grown.patches.axes_m[rows[is_young]], grown.patches.sights[rows[is_young]]
-    normals = limit_tilt(unit(planes[is_young]) @ pose.rotation.T, sights)
-    slides_m = axes_m @ normals[:, :, None] / (normals * sights).sum(axis=1)[:, None, None]
-    grown.patches.axes_m[rows[is_young]] = axes_m - slides_m * sights[:, None]
+    wall_m = on_planes(local_planes(points_m[:: len(rows) // GROWTH.max_anchors + 1], rays), rays)
     is_off = (np.abs(points_m[:, 2] / wall_m[:, 2] - 1) > GROWTH.off_wall_share + 2 * records["sigma"]) & ~held
     grown.records["tries"][rows[is_off]] = np.inf
     grown.records["nearness"][rows] = 1 / np.linalg.norm(

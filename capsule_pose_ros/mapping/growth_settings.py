@@ -114,8 +114,6 @@ class GrowthSettings:
     # A frame must show so many patches that were seen with this parallax.
     min_solid: int = 12
     solid_parallax_rad: float = math.radians(2.5)
-    # Until it has been found so often, a patch takes its tilt from its neighbours.
-    tilted_hits: int = 6
     # A young patch is averaged when it has so many observations.
     averaged_at: tuple[int, ...] = (3, 6, 12)
     # Old patches that miss by more than this close a loop, and the whole map is adjusted.
