@@ -14,7 +14,7 @@ from capsule_pose_ros.mapping.settings import LENSES
 from capsule_pose_ros.runtime.progress import say
 from capsule_pose_ros.training.settings import REFINEMENT
 from capsule_pose_ros.training.video import every_frame, pieces_of, reconstruction_of
-from capsule_pose_ros.vision.view import unproject, working_view
+from capsule_pose_ros.vision.view import pixel_grid, pixel_rays, sees, unproject, working_view
 
 
 def with_first_lenses(runs: Sequence[Run], known: Mapping[CameraModel, CameraModel]) -> list[Run]:
@@ -46,6 +46,13 @@ def _estimated(frames: PosedFrames) -> CameraModel:
         "it has no camera.yaml, and the video does not determine the lens. That takes a camera that tilts and pans "
         "while it travels, in front of a wall that rests. Record that, or run `capsule-pose calibrate camera`."
     )
+
+
+def lens_change(view: CameraModel, before: CameraModel, after: CameraModel) -> float:
+    """The RMS of how far the points of the view move in the image, in focal lengths."""
+    rays = pixel_rays(view, pixel_grid(view.width, view.height)[::8, ::8])
+    shifts_px = (after.project(rays) - before.project(rays))[sees(before, rays)]
+    return float(np.sqrt(np.square(shifts_px).sum(axis=1).mean()) / after.fx)
 
 
 def report_lenses(runs: Sequence[Run], refined: Mapping[CameraModel, CameraModel]) -> None:

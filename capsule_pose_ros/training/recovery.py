@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from capsule_pose_ros.mapping.settings import LENSES
 from capsule_pose_ros.mapping.uncertainty import shape_sigmas
 from capsule_pose_ros.runtime.progress import in_parallel, say
 from capsule_pose_ros.training.anchors import anchored, read_anchors
+from capsule_pose_ros.training.lenses import lens_change
 from capsule_pose_ros.training.mapped import Mapped, Recovery
-from capsule_pose_ros.training.rounds import Rounds
+from capsule_pose_ros.training.rounds import UNSETTLED_LENS, Rounds
 from capsule_pose_ros.training.selection import as_keyframes, carried, pyramid_reader, spaced_rows, with_poses
 from capsule_pose_ros.training.settings import RECOVERY, REFINEMENT
 from capsule_pose_ros.training.video import every_frame, pieces_of, reconstruction_of, report_pieces
@@ -33,15 +35,23 @@ Tie = Callable[[Reconstruction, PosedFrames], tuple[Reconstruction, str, np.ndar
 def recover(runs: Sequence[Run], limit: int, tie: Tie | None = None) -> Mapped:
     """With about `limit` chosen frames, at their recovered poses. `tie` stands in for the runs' own anchors."""
     anchors = [] if tie else read_anchors(runs)
-    every, piece = _largest_piece(every_frame(runs))
-    grown = reconstruction_of(piece, every)
-    frames = with_poses(every.cut(np.isin(np.arange(len(every)), piece.rows)), piece.poses())
-    own = np.searchsorted(piece.rows, piece.keyframe_rows)
-    chosen = np.union1d(own, spaced_rows(frames, grown.depth_m, min(limit, RECOVERY.max_keyframes) - len(own)))
-    keyframes, seen = as_keyframes(frames.select(chosen)), grown.observations.select(slice(0))
-    rounds = Rounds(frames.select(chosen), grown.view, RECOVERY.search_radii, stereo=not (anchors or tie))
-    started = replace(grown, keyframes=keyframes, observations=seen, rounds=1)
-    frames, chosen, reconstruction, pyramids = finished(frames, chosen, started, rounds)
+    for _ in range(REFINEMENT.max_growths):
+        every, piece = _largest_piece(every_frame(runs))
+        grown = reconstruction_of(piece, every)
+        frames = with_poses(every.cut(np.isin(np.arange(len(every)), piece.rows)), piece.poses())
+        own = np.searchsorted(piece.rows, piece.keyframe_rows)
+        chosen = np.union1d(own, spaced_rows(frames, grown.depth_m, min(limit, RECOVERY.max_keyframes) - len(own)))
+        keyframes, seen = as_keyframes(frames.select(chosen)), grown.observations.select(slice(0))
+        rounds = Rounds(frames.select(chosen), grown.view, RECOVERY.search_radii, stereo=not (anchors or tie))
+        started = replace(grown, keyframes=keyframes, observations=seen, rounds=1)
+        frames, chosen, reconstruction, pyramids = finished(frames, chosen, started, rounds)
+        # A map that grew with a wrong lens may have drifted past its loops, which no later round closes.
+        if max(map(partial(lens_change, grown.view), grown.lenses, reconstruction.lenses)) < REFINEMENT.regrown_shift:
+            break
+        say("The lens was still off while the map grew. Starting again with the corrected one.")
+        runs = frames.runs
+    else:
+        raise MappingError(UNSETTLED_LENS)
     moved, world_frame_id, frame_sigmas = (
         tie(reconstruction, frames) if tie else anchored(reconstruction, frames, chosen, anchors)
     )

@@ -17,6 +17,11 @@ from capsule_pose_ros.training.selection import load_pyramids, load_right_pyrami
 from capsule_pose_ros.training.settings import REFINEMENT
 from capsule_pose_ros.vision.view import working_view
 
+UNSETTLED_LENS = (
+    "no lens fits the images: its estimate does not settle. Run `capsule-pose calibrate camera`, check that the zoom "
+    "and focus are fixed, and train again. A wall that moves looks the same."
+)
+
 
 class Rounds:
     """One for each of `radii`, and more while a lens is still changing. `pyramids` always suit the present lenses.
@@ -69,10 +74,7 @@ class Rounds:
             self._unsettled[number] = bool(fit.error[:-1].any()), bool(fit.error[-1])
         if fit.chi2 > REFINEMENT.extended_chi2 and len(self._radii) < self.count + 2:
             if len(self._radii) >= REFINEMENT.max_rounds:
-                raise MappingError(
-                    "no lens fits the images: its estimate does not settle. Run `capsule-pose calibrate camera`, check "
-                    "that the zoom and focus are fixed, and train again. A wall that moves looks the same."
-                )
+                raise MappingError(UNSETTLED_LENS)
             self._radii.append(self._radii[-1])
         corrected = with_fit(current, fit)
         self._frames = self._frames.with_cameras(corrected.lenses)

@@ -112,6 +112,8 @@ class RefinementSettings:
     # A map that has a doubled wall, or less than this share of the frames, is grown again if its lens is this far off.
     whole_share: float = 0.9
     regrown_lens_error: float = 0.03
+    # So is any map whose lens the rounds then change by this, in focal lengths over the view.
+    regrown_shift: float = 0.015
     max_growths: int = 4
     # With no calibration, up to so many clips of about this length are tried, until the focal lengths and the centre
     # are known to this.

@@ -14,6 +14,7 @@ from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.lens_fit import fit_camera, with_fit
 from capsule_pose_ros.mapping.mapper import MappingError, first_priors
 from capsule_pose_ros.mapping.softness import wall_explains
+from capsule_pose_ros.training.lenses import lens_change
 from capsule_pose_ros.training.recovery import checked_sigmas
 from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.patches import Patches
@@ -53,6 +54,10 @@ def test_a_wrong_lens_and_a_rolling_shutter_are_found_together():
     assert found.distortion[0] == pytest.approx(-0.02, abs=0.005)
     assert found.readout_s == pytest.approx(0.025, abs=0.002)
     assert np.median(adjust(mended, (0.0,)).chi2) < 1.6 < np.median(adjust(bent, (0.0,)).chi2)
+
+
+def test_a_change_of_lens_is_measured_by_how_far_the_view_moves():
+    assert lens_change(VIEW, VIEW, replace(VIEW, cx=VIEW.cx + 2.6)) == pytest.approx(2.6 / 130)
 
 
 def test_a_right_lens_is_left_alone():
