@@ -105,7 +105,8 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     trusts = grown.trusts[used][seen.landmarks]
     assumed = Assumptions(rows, guesses["nearness"], trusts[rows] ** -0.5 / guesses["firmness"], changes)
     seen = seen.shifted(-readout_shifts_px(replace(whole, lenses=(grown.shutter.lens,))))
-    _weigh(seen.matches, trusts)
+    for name in ("xx", "xy", "yy"):
+        seen.matches[name] *= trusts
     result = adjust(replace(whole, observations=seen), slacks_px, assumptions=assumed, held=held)
     now, points_m = result.reconstruction.keyframes.poses, result.reconstruction.map.points_m
     if not grown.first_free_id and len(now) > 2:
@@ -160,7 +161,6 @@ def seed(grown: GrowingMap, anchors_m: np.ndarray, covering: np.ndarray) -> None
     seeds.qualities[:] = GROWTH.seed_quality
     matches = match_all(pyramid, seeds, np.arange(len(seeds.points_m)), grown.view.matrix, pose.inverse(), 0)
     seeds, matches = seeds.select(matches["found"]), matches[matches["found"]]
-    _weigh(matches, GROWTH.host_share)
     points_m = pose.inverse().apply(seeds.points_m)
     pixels = grown.view.project(points_m) - grown.shutter.shifts_px(points_m, grown.rates[-1])
     seeds.points_m[:] = pose.apply(pixel_rays(grown.view, pixels) * points_m[:, 2:])
@@ -235,11 +235,6 @@ def _carried(patches: Patches, hosts: np.ndarray, was: Poses, now: Poses, points
         axes_m=patches.axes_m @ turns * growth[:, None, None].astype(np.float32),
         sights=np.einsum("nji,nj->ni", turns, patches.sights),
     )
-
-
-def _weigh(matches: np.ndarray, weights: np.ndarray | float) -> None:
-    for name in ("xx", "xy", "yy"):
-        matches[name] *= weights
 
 
 def _assign(patches: Patches, rows: np.ndarray, values: Patches) -> None:

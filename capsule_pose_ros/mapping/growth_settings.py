@@ -63,8 +63,6 @@ class GrowthSettings:
     # this power of its quality, below that quality.
     trust_power: int = 5
     trusted_quality: float = 0.6
-    # A patch matches its own frame perfectly, but holds that frame's noise. That match gets this share of its weight.
-    host_share: float = 0.1
     # Of a landmark's observations before the window, about this many hold it in place.
     holding_observations: int = 6
     # One patch is tried in each such cell on each level.
@@ -163,7 +161,7 @@ class DriftSettings:
     # A keyframe passes on its place with this many times the deviation that the window's equations give it, if its
     # matches have this mean chi2. That grows with the power of their misfit, and falls down to the least misfit.
     # These were fitted to the true drift of 19 simulated runs.
-    pose_factor: float = 2.2
+    pose_factor: float = 2.4
     usual_chi2: float = 2.0
     misfit_power: float = 1.35
     least_misfit: float = 0.8
