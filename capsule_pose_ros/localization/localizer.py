@@ -79,7 +79,7 @@ class Localizer:
     def localize(self, frame: Frame, publish: Callable[[Localization], object] | None = None) -> Localization:
         """`publish` is given the result as soon as it is known, before the work that serves only later frames."""
         given = self._as_bgr(frame)
-        localization = self._localize(frame.stamp_ns, given)
+        localization = self._localize(int(frame.stamp_ns), given)
         if publish:
             publish(localization)
         if not self.single_frame:

@@ -152,4 +152,4 @@ class WallLatch:
         if has_changed or not change or self._since_s >= WALL.longest_s:
             self._earlier, self._since_s = alignment, 0.0
         self._compared_s = self._since_s
-        self._due_s = self._since_s + WALL.comparing_s[self._votes > WALL.swaying_votes]
+        self._due_s = self._since_s + WALL.comparing_s[int(self._votes > WALL.swaying_votes)]
