@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py WORK [NAME ...] [--frames N ...]
 
-Each input is made once, in WORK, and all of them take 8 GB. `live.py` times the nodes, and `wall.py` a tenfold surface.
+Each input is made once, in WORK, and all of them take 8 GB. `live.py` times the nodes and their topics.
 """
 
 import argparse
@@ -11,23 +11,28 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
+from large_model import large_model
 from recordings import write_bag, write_motive, write_video
 from runs import simulate_runs
 
 from capsule_pose_ros.core.frame import Frame
+from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats.atomic import whole
+from capsule_pose_ros.formats.model import write_model
 from capsule_pose_ros.formats.rig import Rig, format_rig
-from capsule_pose_ros.formats.run import write_run
+from capsule_pose_ros.formats.run import Run, write_run
 from capsule_pose_ros.formats.tum import format_tum
 from capsule_pose_ros.ros.environment import stay_on_this_machine
 from capsule_pose_ros.runtime.process import limit_thread_pools
-from capsule_pose_ros.simulation.board import HandPath, SimulatedBoard
+from capsule_pose_ros.simulation.board import SQUARE_M, HandPath, SimulatedBoard
 from capsule_pose_ros.simulation.cameras import CAMERAS
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
@@ -42,6 +47,10 @@ from capsule_pose_ros.formats.run import read_run
 run = read_run(Path(sys.argv[2]))
 score_run(Localizer(read_model("phantom"), run.camera), run).summary()
 """,
+    "localize_image": """
+from capsule_pose_ros import localize_image
+assert localize_image(sys.argv[2], sys.argv[3]).fix
+""",
     "localize_frames": """
 from capsule_pose_ros import localize_frames
 assert sum(bool(each.fix) for each in localize_frames(sys.argv[2], "phantom"))
@@ -53,9 +62,15 @@ PEAK = "import atexit, shutil, sys\natexit.register(shutil.copyfile, '/proc/self
 RAW = "--calibration run/camera.yaml --rig rig.yaml"
 SIZED = {
     "simulate": "simulate out --frames {frames}",
+    "simulate stereo": "simulate out --frames {frames} --stereo",
     "predict": "predict run --out out/poses.tum",
     "evaluate": "evaluate run --out out",
     "evaluate a video": "evaluate video.avi --out out",
+    "evaluate a bag": f"evaluate jpeg_bag --out out {RAW}",
+    "predict stereo": "predict stereo_run --out out/poses.tum",
+    "predict with a tenfold map": "predict run --model tenfold --out out/poses.tum",
+    "predict, exploring a tenfold map": "predict run --model tenfold --explore --out out/poses.tum --save out/model",
+    "evaluate with a tenfold map": "evaluate run --model tenfold --out out",
     "predict, exploring": "predict run --explore --out out/poses.tum --save out/model",
     "predict with no model": "predict run --model none --out out/poses.tum --save out/model",
     "predict stereo with no model": "predict stereo_run --model none --out out/poses.tum",
@@ -71,7 +86,9 @@ SIZED = {
     "import a JPEG bag": f"import jpeg_bag out {RAW}",
     "import a video and a CSV": f"import video.avi out --motive take.csv {RAW}",
     "import a side-by-side video": "import pairs.avi out --side-by-side --calibration stereo_run/camera.yaml",
+    "import a stereo bag": "import stereo_bag out --rig rig.yaml",
     "calibrate camera": "calibrate camera board_bag --out out/camera.yaml",
+    "calibrate stereo": f"calibrate camera boards.avi --side-by-side --square {SQUARE_M * 1e3} --out out/camera.yaml",
     "calibrate rig": "calibrate rig board_bag --calibration run/camera.yaml --out out/rig.yaml",
     "score_run": "score_run run",
     "localize_frames": "localize_frames video.avi",
@@ -80,13 +97,25 @@ FIXED = [
     "--help",
     "calibrate board --out out/board.svg",
     "export phantom --out out/wall.ply",
+    "export tenfold --out out/wall.ply",
+    "localize_image frame.png phantom",
+    "localize_image frame.png tenfold",
     "setup-ros",
     "doctor",
     "record out --seconds 5",
     "record out --seconds 5 --coverage",
+    "record out --seconds 5 stereo:=true",
+    "record out --seconds 50 stereo:=true",
     "demo --seconds 5",
     "demo --seconds 5 --explore --stereo",
 ]
+
+
+class RightPath(HandPath):
+    """That of the right camera in the same hand."""
+
+    def trajectory(self, stamps_ns: np.ndarray) -> Trajectory:
+        return super().trajectory(stamps_ns).transformed(body_T_new=Pose.from_rotvec([0.004, 0, 0], [0, 0, 0]))
 
 
 def make_inputs(folder: Path, frames: int, words: str) -> None:
@@ -97,20 +126,29 @@ def make_inputs(folder: Path, frames: int, words: str) -> None:
     poses, board = SimulatedCapsule(seed=SEED).path.trajectory(mocap_ns), SimulatedBoard(NANEYE, HandPath(SEED))
     filmed = (Frame(stamp_ns, board.image(stamp_ns * 1e-9)) for stamp_ns in run.stamps_ns.tolist())
 
-    def write_pairs(path: Path) -> None:
-        stereo = simulated("--stereo")[0].frames()
-        pairs = (replace(each, image_bgr=np.hstack([each.image_bgr, each.right_bgr])) for each in stereo)
+    def write_pairs(path: Path, frames: Iterable[Frame]) -> None:
+        pairs = (replace(each, image_bgr=np.hstack([each.image_bgr, each.right_bgr])) for each in frames)
         write_video(path, pairs, NANEYE.rate_hz, (2 * width, height))
 
+    def stereo() -> Run:
+        return simulated("--stereo")[0]
+
+    # The hand moves five times as fast, so that a short video also covers both pictures.
+    eyes = board, SimulatedBoard(NANEYE, RightPath(SEED))
+    filmed_twice = (Frame(at_ns, *(eye.image(5e-9 * at_ns) for eye in eyes)) for at_ns in run.stamps_ns.tolist())
     writers: dict[str, Callable[[Path], object]] = {
         "run": lambda path: path.symlink_to(run.folder.resolve()),
-        "stereo_run": lambda path: path.symlink_to(simulated("--stereo")[0].folder.resolve()),
+        "stereo_run": lambda path: path.symlink_to(stereo().folder.resolve()),
         "bare_run": lambda path: write_run(path, run.camera, run.frames(), None, run.world_frame_id),
         "rig.yaml": lambda path: path.write_text(format_rig(Rig())),
         "poses.tum": lambda path: path.write_text(format_tum(poses)),
         "take.csv": lambda path: write_motive(path, poses),
         "video.avi": lambda path: write_video(path, run.frames(), NANEYE.rate_hz, (width, height)),
-        "pairs.avi": write_pairs,
+        "pairs.avi": lambda path: write_pairs(path, stereo().frames()),
+        "boards.avi": lambda path: write_pairs(path, filmed_twice),
+        "stereo_bag": lambda path: write_bag(path, stereo().frames(), poses, cameras=(run.camera, stereo().right)),
+        "frame.png": lambda path: cv2.imwrite(str(path), next(run.frames()).image_bgr),
+        "tenfold": lambda path: write_model(path, large_model(10)),
         "raw_bag": lambda path: write_bag(path, run.frames(), poses),
         "jpeg_bag": lambda path: write_bag(path, run.frames(), poses, compressed=True),
         "board_bag": lambda path: write_bag(path, filmed, board.path.trajectory(mocap_ns), compressed=True),

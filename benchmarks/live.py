@@ -1,6 +1,6 @@
 """Times the live graph over DDS. All parts take about five minutes, and twice that with a baseline.
 
-python benchmarks/live.py [latency] [graph] [switch] [delivery] [mocap] [--baseline CHECKOUT] [--model MODEL]
+python benchmarks/live.py [latency] [graph] [topics] [delivery] [mocap] [--baseline CHECKOUT] [--model MODEL]
 
 A baseline is another version's folder, such as `git worktree add ../old 6b20f1f` makes of 0.1.0. It runs with its own
 shipped model. The versions take turns, so that a change of the machine's load meets both.
@@ -12,12 +12,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from live_graph import HERE, Clip, Probe, TimedCamera, running  # isort: skip
+from live_graph import CLIP_FRAMES, HERE, Clip, Probe, TimedCamera, running  # isort: skip
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped
-from rcl_interfaces.srv import SetParameters
-from rclpy.parameter import Parameter
+from live_topics import topics
 from sensor_msgs.msg import CameraInfo, Image
 
 from capsule_pose_ros.core.pose import Pose
@@ -28,8 +27,6 @@ from capsule_pose_ros.ros.node import best_effort
 from capsule_pose_ros.simulation.natnet_server import MocapSettings, NatNetServer
 
 MOCAP_RATE_HZ = 240
-# An odd number closes the clip's circuit.
-CLIP_FRAMES = 199
 
 
 def versions(options: argparse.Namespace) -> dict[str, dict[str, object]]:
@@ -117,26 +114,6 @@ def age_s(pose: PoseStamped) -> float:
     return (time.time_ns() - stamp_ns(pose.header.stamp)) * 1e-9
 
 
-def switch(options: argparse.Namespace) -> None:
-    clip = Clip("naneye", CLIP_FRAMES)
-    with running(camera="none", model=options.model) as probe:
-        camera, client = TimedCamera(probe, clip), probe.create_client(SetParameters, "pose_node/set_parameters")
-        print(f"Setting parameters at {1 / clip.period_s:.0f} frames/s")
-        camera.play(20)
-        for name, value in (("position_tolerance_m", 0.004), ("model", options.model), ("explore", True)):
-            request = SetParameters.Request(parameters=[Parameter(name, value=value).to_parameter_msg()])
-            reply, frames = client.call_async(request), 0
-            while not reply.done():
-                frames += len(camera.play(1))
-            took_s, (result,) = frames * clip.period_s, reply.result().results
-            camera.play(10)
-            probe.wait(clip.period_s)
-            delays_s = camera.last_delays_s(frames + 10)
-            worst_ms = max(filter(None, delays_s), default=np.nan) * 1e3
-            counts = f"{sum(map(bool, delays_s))} poses for {len(delays_s)} frames, the slowest after {worst_ms:.1f} ms"
-            print(f"  {name}: {result.reason or 'set'} in {took_s:.2f} s; {counts}")
-
-
 def delivery(options: argparse.Namespace) -> None:
     def stamp_of(message: CameraInfo | Image) -> int:
         return stamp_ns(message.header.stamp)
@@ -190,7 +167,7 @@ def mocap_shares(probe: Probe, source: str, seconds: float) -> tuple[float, floa
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, graph, switch, delivery, mocap)}
+    parts = {part.__name__: part for part in (latency, graph, topics, delivery, mocap)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT")
@@ -198,6 +175,8 @@ if __name__ == "__main__":
     parser.add_argument("--cameras", nargs="+", default=["naneye", "potensic"])
     parser.add_argument("--seconds", type=float, default=10, help="of each turn")
     parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--copies", type=int, nargs="+", default=[1, 10], help="the sizes of the map, for `topics`")
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help="the rows of `topics` that hold one")
     arguments = parser.parse_args()
     if Path(arguments.model).exists():
         arguments.model = str(Path(arguments.model).resolve())

@@ -32,6 +32,8 @@ from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 NAMESPACE = f"benchmark_{os.getpid()}"
 START_TIMEOUT_S = 300
+# An odd number closes the clip's circuit.
+CLIP_FRAMES = 199
 HERE = Path(__file__).resolve().parents[1]
 
 
@@ -78,7 +80,9 @@ class Probe(LeanNode):
 
 
 @contextmanager
-def running(checkout: Path = HERE, alone: str = "", **arguments: object) -> Iterator[Probe]:
+def running(
+    checkout: Path = HERE, alone: str = "", environment: dict[str, str] | None = None, **arguments: object
+) -> Iterator[Probe]:
     """That checkout's `capsule-pose localize`, or one node of it `alone`. The probe's `started_s` is when it began."""
     words = [f"{name}:={value}" for name, value in arguments.items()]
     command = ["capsule_pose_ros", "localize", f"namespace:={NAMESPACE}", *words]
@@ -86,7 +90,8 @@ def running(checkout: Path = HERE, alone: str = "", **arguments: object) -> Iter
         parameters = (word for each in words for word in ("-p", each))
         command = ["capsule_pose_ros.cli.nodes", alone, "--ros-args", "-r", f"__ns:=/{NAMESPACE}", *parameters]
     started_s = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", *command], cwd=checkout, stderr=subprocess.DEVNULL) as graph:
+    place = {"cwd": checkout, "env": os.environ | (environment or {})}
+    with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.DEVNULL, **place) as graph:
         try:
             with opened(partial(Probe, graph), []) as probe:
                 probe.started_s = started_s
@@ -113,10 +118,10 @@ class Clip:
 
 
 class TimedCamera:
-    """Waits until pose_node is ready and connected."""
+    """Waits until pose_node is ready and connected. `shown` is the number of the clip's frame that was sent last."""
 
     def __init__(self, probe: Probe, clip: Clip) -> None:
-        self._probe, self._clip = probe, clip
+        self._probe, self._clip, self.shown = probe, clip, 0
         self._images = probe.publisher(Image, "camera/image_raw", 5)
         self._infos = probe.publisher(CameraInfo, "camera/camera_info")
         self._sent: list[tuple[int, float]] = []
@@ -144,7 +149,8 @@ class TimedCamera:
         clip = self._clip
         for _ in range(count):
             self._probe.wait(self.sent_s + clip.period_s - time.perf_counter())
-            self.send(time.time_ns(), image or clip.images[next(clip.order)], clip.period_s)
+            self.shown = self.shown if image else next(clip.order)
+            self.send(time.time_ns(), image or clip.images[self.shown], clip.period_s)
         return self.last_delays_s(count)
 
     def last_delays_s(self, count: int) -> list[float | None]:

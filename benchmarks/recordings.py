@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 from rosbags.typesys import Stores, get_typestore
 
+from capsule_pose_ros.core.camera import CameraModel, RightCamera
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Z_UP_T_Y_UP
 from capsule_pose_ros.core.trajectory import Trajectory
 from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.bag_writer import BagWriter
+from capsule_pose_ros.formats.stereo import stereo_matrices
 
 # A stamp of zero would read as none.
 START_NS = 10**9
@@ -19,7 +21,14 @@ START_NS = 10**9
 MARKERS = 8
 
 
-def write_bag(folder: Path, frames: Iterable[Frame], poses: Trajectory, compressed: bool = False) -> None:
+def write_bag(
+    folder: Path,
+    frames: Iterable[Frame],
+    poses: Trajectory,
+    compressed: bool = False,
+    cameras: tuple[CameraModel, RightCamera] | None = None,
+) -> None:
+    """With `cameras`, it holds the images and the calibrations of both."""
     store = get_typestore(Stores.ROS2_JAZZY)
 
     def make(kind: str, *fields: object) -> object:
@@ -30,29 +39,30 @@ def write_bag(folder: Path, frames: Iterable[Frame], poses: Trajectory, compress
         header = make("std_msgs/Header", make("builtin_interfaces/Time", *divmod(stamp_ns, 10**9)), "phantom")
         bag.write(topic, name, stamp_ns, bytes(store.serialize_cdr(make(kind, header, *fields), name)))
 
+    def write_image(topic: str, stamp_ns: int, image_bgr: np.ndarray) -> None:
+        height, width, _ = image_bgr.shape
+        if compressed:
+            jpeg = cv2.imencode(".jpg", image_bgr)[1].ravel()
+            write(f"{topic}/compressed", "sensor_msgs/CompressedImage", stamp_ns, "jpeg", jpeg)
+        else:
+            write(topic, "sensor_msgs/Image", stamp_ns, height, width, "bgr8", 0, 3 * width, image_bgr.ravel())
+
     with BagWriter(folder) as bag:
         for stamp_ns, position_m, quat in zip(
             poses.stamps_ns.tolist(), poses.positions_m, poses.quats_xyzw, strict=True
         ):
             parts = make("geometry_msgs/Point", *position_m), make("geometry_msgs/Quaternion", *quat)
             write(topics.RAW_CAPSULE, "geometry_msgs/PoseStamped", stamp_ns, make("geometry_msgs/Pose", *parts))
+        if cameras:
+            lenses, roi = (cameras[0], cameras[1].camera), make("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
+            for topic, lens, (r, p) in zip(topics.CAMERA_INFOS, lenses, stereo_matrices(*cameras), strict=True):
+                matrices = (np.ravel(each).astype(float) for each in (lens.distortion, lens.matrix, r, p))
+                size = lens.height, lens.width
+                write(topic, "sensor_msgs/CameraInfo", 0, *size, lens.distortion_model, *matrices, 0, 0, roi)
         for frame in frames:
-            image, (height, width, _) = frame.image_bgr, frame.image_bgr.shape
-            if compressed:
-                jpeg = cv2.imencode(".jpg", image)[1].ravel()
-                write(topics.COMPRESSED_IMAGE, "sensor_msgs/CompressedImage", frame.stamp_ns, "jpeg", jpeg)
-            else:
-                write(
-                    topics.IMAGE,
-                    "sensor_msgs/Image",
-                    frame.stamp_ns,
-                    height,
-                    width,
-                    "bgr8",
-                    0,
-                    3 * width,
-                    image.ravel(),
-                )
+            write_image(topics.IMAGE, frame.stamp_ns, frame.image_bgr)
+            if cameras:
+                write_image(topics.RIGHT_IMAGE, frame.stamp_ns, frame.right_bgr)
 
 
 def write_video(path: Path, frames: Iterable[Frame], rate_hz: float, size: tuple[int, int]) -> None:

@@ -10,12 +10,11 @@ import resource
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import cv2
 import numpy as np
+from large_model import large_model
 from runs import simulate_runs
 
 from capsule_pose_ros.core.camera import CameraModel
@@ -26,14 +25,12 @@ from capsule_pose_ros.evaluation.prediction import predict
 from capsule_pose_ros.formats.model import read_model
 from capsule_pose_ros.formats.run import Run, read_run
 from capsule_pose_ros.localization.localizer import Localizer
-from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.map.storage import read_reconstruction, write_reconstruction
 from capsule_pose_ros.simulation.anatomy import Anatomy
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.simulation.true_wall import TrueWall
 from capsule_pose_ros.training.map_building import build_map
-from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.view import sees
 from capsule_pose_ros.wall.clearance import Clearance
 from capsule_pose_ros.wall.coverage import Coverage
@@ -155,15 +152,10 @@ def shipped_stomach() -> None:
 
 
 def timings() -> None:
-    """The shipped map, and ten copies of it in a row."""
-    model, camera = read_model("phantom"), SimulatedCapsule().camera
-    patches = Map.from_arrays(model.arrays).patches
+    """The shipped map, and ten copies of it."""
+    camera = SimulatedCapsule().camera
     for copies in 1, 10:
-        row = (patches._replace(points_m=patches.points_m + np.float32([0, 0, 0.08 * each])) for each in range(copies))
-        landmarks, times_s = Map.empty().extended(reduce(Patches.joined, row)), [time.process_time()]
-        large = replace(
-            model, arrays=replace(model.arrays, **vars(landmarks.to_arrays()), colours_rgb=np.zeros((0, 3)))
-        )
+        large, times_s = large_model(copies), [time.process_time()]
         surface = model_surface(large)
         times_s.append(time.process_time())
         Clearance(surface)
@@ -176,7 +168,7 @@ def timings() -> None:
             write_model_report(Path(folder), large)
         mesh_s, clearance_s, coverage_s, report_s = np.diff([*times_s, time.process_time()])
         print(
-            f"{len(landmarks)} landmarks: surface {mesh_s:.1f} s, clearance ready in {clearance_s:.2f} s, "
+            f"{len(large.arrays.ids)} landmarks: surface {mesh_s:.1f} s, clearance ready in {clearance_s:.2f} s, "
             f"coverage {10 * coverage_s:.1f} ms a pose, the model's report {report_s:.1f} s; "
             f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
         )
