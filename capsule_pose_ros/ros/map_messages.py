@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from capsule_pose_ros.wall.surface import Surface
 
 MAX_CLOUD_POINTS = 30_000
+# Half of a node's shared memory in config/fastdds.xml. A message that fills it pushes the poses out.
+MAX_MESSAGE_BYTES = 4_000_000
+# Each of a triangle's corners has three float64 and four float32.
+MAX_TRIANGLES = MAX_MESSAGE_BYTES // 120
 # The camera is inside the wall, so the wall must let one see through it.
 WALL_OPACITY = 0.45
 _PLACEHOLDER_M = 123456789.125

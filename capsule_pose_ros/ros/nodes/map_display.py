@@ -23,7 +23,7 @@ from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.world_frame import is_unscaled
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.ros import cdr
-from capsule_pose_ros.ros.map_messages import cloud_message, wall_message
+from capsule_pose_ros.ros.map_messages import MAX_TRIANGLES, cloud_message, wall_message
 from capsule_pose_ros.ros.messages import header
 from capsule_pose_ros.ros.node import LATCHED
 from capsule_pose_ros.ros.nodes.graph_node import GraphNode
@@ -179,6 +179,8 @@ def _build_patches(localizer: Localizer, world_frame_id: str) -> bytes:
 
 def _build_marker(localizer: Localizer, world_frame_id: str) -> bytes | None:
     surface = _surface(localizer, MARKER_STEP_SHARE)
+    if surface and len(surface.faces) > MAX_TRIANGLES:
+        surface = _surface(localizer, MARKER_STEP_SHARE * math.sqrt(len(surface.faces) / MAX_TRIANGLES))
     return wall_message(world_frame_id, surface) if surface else None
 
 
