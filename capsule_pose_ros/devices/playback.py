@@ -18,6 +18,8 @@ from capsule_pose_ros.formats.video import Video
 
 # A player that falls this far behind carries on from now, instead of rushing to catch up.
 MAX_LAG_NS = 250_000_000
+# The next frame is decoded only after this long, or half of the spare time, so that it takes no core from the last.
+REST_S = 0.006
 
 
 class Playback(Source):
@@ -48,6 +50,7 @@ class Playback(Source):
     def captures(self, stop: Event) -> Iterator[Capture]:
         while True:
             shift_ns = last_ns = None
+            rest_s = 0.0
             for frame in self._frames():
                 if last_ns is not None and frame.stamp_ns <= last_ns:
                     self.dropped += 1
@@ -58,10 +61,12 @@ class Playback(Source):
                     # In this order, no stamp lies in the future.
                     wall_shift_ns = time.time_ns() - frame.stamp_ns
                     shift_ns = time.monotonic_ns() - frame.stamp_ns
-                if stop.wait((frame.stamp_ns + shift_ns - time.monotonic_ns()) / 1e9):
+                if stop.wait(wait_s := (frame.stamp_ns + shift_ns - time.monotonic_ns()) / 1e9):
                     return
                 stamp_ns = frame.stamp_ns + (0 if self._settings.recorded_stamps else wall_shift_ns)
                 yield Capture(stamp_ns, frame.image_bgr, None, world_T_camera, frame.right_bgr)
+                rest_s = min(max(rest_s + wait_s, 0.0) / 2, REST_S)
+                time.sleep(rest_s)
             if not self._settings.loop or stop.wait(1 / self._settings.rate_hz):
                 return
 
