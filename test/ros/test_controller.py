@@ -18,11 +18,13 @@ from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
 
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.formats.messages import stamp_ns
 from capsule_pose_ros.ros.messages import header
 from capsule_pose_ros.ros.origin import NO_ORIGIN
 
 CONTROLLER = Path(__file__).parents[2] / "examples" / "magnet_controller.py"
 STEP_S = 0.04
+MAX_COMMAND_AGE_S = 0.15
 # A network camera's stamps are too fresh by the quickest delivery so far.
 STAMP_ERROR_S = 0.2
 # Nodes introduce themselves on this DDS topic, and no reader matches a writer of another ownership.
@@ -64,7 +66,9 @@ def test_it_follows_a_path_and_holds_when_the_lens_the_camera_or_the_node_fails(
     visited_m, faults = [start.position_m], set()
 
     def step():
-        visited_m.append(visited_m[-1] + (STEP_S * velocity_of(commands[-1]) if commands else 0))
+        # Like a real magnet's driver, it does not go on with the last command of a controller that has stalled.
+        is_fresh = commands and time.time_ns() - stamp_ns(commands[-1].header.stamp) < MAX_COMMAND_AGE_S * 1e9
+        visited_m.append(visited_m[-1] + (STEP_S * velocity_of(commands[-1]) if is_fresh else 0))
         image_bgr = clip.capsule.renderer.render(Pose(start.rotation, visited_m[-1]), len(visited_m) * STEP_S)
         if "unplugged" not in faults:
             camera.send(image_bgr=image_bgr // 50 if "covered" in faults else image_bgr)

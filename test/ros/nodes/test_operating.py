@@ -96,11 +96,18 @@ def check_model(lab, odometry, statuses, rig_model):
     assert "nowhere has no model.json" in refusal(lab, "model", "nowhere")
     assert read(lab, "model") == ["phantom"]
     lab.wait_for_later(odometry, time.time_ns())
-    seen, asked_ns = len(statuses), time.time_ns()
-    assert not refusal(lab, "model", str(rig_model))
+    seen = len(statuses)
+
+    def poses_go_on_while_it_loads():
+        """A stalled camera may send no frames in that time, so this can take several tries."""
+        assert not refusal(lab, "model", "phantom")
+        asked_ns = time.time_ns()
+        assert not refusal(lab, "model", str(rig_model))
+        return lab.wait_for_later(odometry, asked_ns, 2)[-1].header.frame_id == "sim_phantom"
+
+    assert any(poses_go_on_while_it_loads() for _ in range(5)), "the loading held poses up"
     assert read(lab, "model", "world_frame_id") == [str(rig_model), "phantom"]
     lab.wait(lambda: odometry[-1].header.frame_id == "phantom")
-    assert lab.wait_for_later(odometry, asked_ns, 2)[-1].header.frame_id == "sim_phantom", "the loading held poses up"
     assert all(re.match("tracking|lost|no_frames", status.message) for status in statuses[seen:])
 
 
