@@ -1,5 +1,6 @@
 """What `pose_node` makes of an image's stamp: its order, its age, and the delay that it may hide."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -52,25 +53,29 @@ class HiddenDelay:
 
     def __init__(self, delay_s: float) -> None:
         self.delay_s = delay_s
-        self._recent: deque[tuple[int, Pose]] = deque()
+        self._recent: deque[tuple[int, list[float], list[float]]] = deque()
 
     def covariance(self, stamp_ns: int, pose: Pose) -> np.ndarray | None:
         """Takes in a pose. Gives the 6x6 covariance whose 95% bounds are the motion in the delay, or None if unknown.
 
         It is the same along every axis, because the capsule may have changed direction within the delay.
         """
-        known = [((stamp_ns - then_ns) * 1e-9, then) for then_ns, then in self._recent]
-        known = [(age_s, then) for age_s, then in known if 0 < age_s <= MEMORY_S]
-        self._recent.append((stamp_ns, pose))
+        # Each pose waits for this, and on so few numbers NumPy is slower than Python. Two rotations that differ by
+        # an angle lie sqrt(8) sin(angle / 2) apart as matrices.
+        position_m, rotation = pose.position_m.tolist(), pose.rotation.ravel().tolist()
+        moves = [
+            (age_s, math.dist(then_m, position_m), 2 * math.asin(min(math.dist(then, rotation) / math.sqrt(8), 1.0)))
+            for then_ns, then_m, then in self._recent
+            if 0 < (age_s := (stamp_ns - then_ns) * 1e-9) <= MEMORY_S
+        ]
+        self._recent.append((stamp_ns, position_m, rotation))
         while len(self._recent) > 1 and not 0 <= (stamp_ns - self._recent[0][0]) * 1e-9 <= self.delay_s:
             self._recent.popleft()
-        if not known:
+        if not moves:
             return None
-        ages_s = np.array([age_s for age_s, _ in known])
-        shifts_m = np.linalg.norm([then.position_m - pose.position_m for _, then in known], axis=1)
-        traces = np.einsum("nij,ij->n", np.array([then.rotation for _, then in known]), pose.rotation)
-        turns_rad = np.arccos(np.clip((traces - 1) / 2, -1, 1))
         # Over a much shorter time than the delay, the poses' own noise would pass for speed.
-        spans_s = np.maximum(ages_s, min(self.delay_s / 2, ages_s.max()))
-        speeds = np.max([shifts_m / spans_s, turns_rad / spans_s], axis=1)
-        return np.diag(np.repeat(speeds * self.delay_s / SIGMAS_95_3DOF, 3) ** 2)
+        least_s = min(self.delay_s / 2, max(moves)[0])
+        speed_m_s = max(shift_m / max(age_s, least_s) for age_s, shift_m, _ in moves)
+        speed_rad_s = max(turn_rad / max(age_s, least_s) for age_s, _, turn_rad in moves)
+        variances = [(speed * self.delay_s / SIGMAS_95_3DOF) ** 2 for speed in (speed_m_s, speed_rad_s)]
+        return np.diag([variances[0]] * 3 + [variances[1]] * 3)
