@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.errors import InputError
 
@@ -15,8 +16,8 @@ from capsule_pose_ros.core.errors import InputError
 class Pose:
     """A 3x3 rotation matrix and a position in metres.
 
-    Every published pose waits for these methods. So the conversions are in plain floats, where SciPy takes ten times
-    as long, and products use `dot`, which takes half as long as `@`.
+    Every published pose waits for these methods. So `quat_xyzw` is in plain floats, where SciPy takes ten times as
+    long, and products use `dot`, which takes half as long as `@`.
     """
 
     rotation: np.ndarray
@@ -28,23 +29,11 @@ class Pose:
 
     @staticmethod
     def from_quat(position_m: ArrayLike, quat_xyzw: ArrayLike) -> Pose:
-        x, y, z, w = np.asarray(quat_xyzw, float).tolist()
-        if not (square := x * x + y * y + z * z + w * w):
-            raise ValueError("A quaternion of zero length is no rotation.")
-        s = 2 / square
-        rotation = (
-            (1 - s * (y * y + z * z), s * (x * y - z * w), s * (x * z + y * w)),
-            (s * (x * y + z * w), 1 - s * (x * x + z * z), s * (y * z - x * w)),
-            (s * (x * z - y * w), s * (y * z + x * w), 1 - s * (x * x + y * y)),
-        )
-        return Pose(np.array(rotation), np.array(position_m, float))
+        return Pose(Rotation.from_quat(quat_xyzw).as_matrix(), np.array(position_m, float))
 
     @staticmethod
     def from_rotvec(position_m: ArrayLike, rotvec_rad: ArrayLike) -> Pose:
-        x, y, z = np.asarray(rotvec_rad, float).tolist()
-        angle_rad = math.hypot(x, y, z) + 1e-30
-        sine = math.sin(angle_rad / 2) / angle_rad
-        return Pose.from_quat(position_m, (sine * x, sine * y, sine * z, math.cos(angle_rad / 2)))
+        return Pose(Rotation.from_rotvec(rotvec_rad).as_matrix(), np.array(position_m, float))
 
     @staticmethod
     def from_matrix(matrix: np.ndarray) -> Pose:
@@ -70,10 +59,7 @@ class Pose:
 
     @property
     def rotvec_rad(self) -> np.ndarray:
-        x, y, z, w = self.quat_xyzw.tolist()
-        sine = math.hypot(x, y, z) + 1e-30
-        gain = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w)
-        return np.array((gain * x, gain * y, gain * z))
+        return Rotation.from_matrix(self.rotation).as_rotvec()
 
     def inverse(self) -> Pose:
         return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m.dot(self.rotation))

@@ -139,9 +139,14 @@ class LensLatch:
     def wants(self, alignment: Alignment, period_s: float) -> bool:
         """Is asked for each frame that was aligned. While nothing is amiss, it wants only a few."""
         self._unseen_s += period_s
-        is_quiet = np.abs(self.error).max() < LENS.hidden_error and not (self.is_latched or self._corrected_T_world)
-        is_known = self._watched_s > LENS.memory_s and self._told >= LENS.telling[1]
-        return not (is_quiet and is_known) or self._unseen_s >= LENS.quiet_s or self._aligner.is_soft(alignment.moved_m)
+        return not (self.can_wait(alignment) and self._watched_s > LENS.memory_s) or self._unseen_s >= LENS.quiet_s
+
+    def can_wait(self, alignment: Alignment) -> bool:
+        """Whether nothing is amiss, so that a frame's pose need not wait for what the frame says of the lens."""
+        is_known = self._weight > 0 and self._told >= LENS.telling[1]
+        is_quiet = max(map(abs, self.error.tolist())) < LENS.hidden_error
+        is_amiss = self.is_latched or self._corrected_T_world or self._aligner.is_soft(alignment.moved_m)
+        return bool(is_known and is_quiet and not is_amiss)
 
     def follow(self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, is_strained: bool) -> None:
         """Takes in a frame that it `wants`, and sets the `covariance` that the lens adds to a pose step."""

@@ -31,6 +31,7 @@ class Liveness:
         # them look new once, so the frames are then on probation until all could have come again.
         self._since_revisit, self._goes_round, self._probation = LIVENESS.buffers, False, 0
         self._missed_px = np.zeros(BLOCKS**2)
+        self._unlearned: Change | None = None
 
     @property
     def was_stale(self) -> bool:
@@ -38,10 +39,10 @@ class Liveness:
 
     def is_stale(self, picture: Picture, period_s: float) -> bool:
         """`period_s` is the time since the last frame."""
+        self.learn()
         self._since_revisit, self._probation = self._since_revisit + 1, max(self._probation - 1, 0)
         if self._live:
-            distances = [picture.distance(live) for live in self._live]
-            age = distances.index(min(distances))
+            age = self._likest(picture)
             change = self._live[age].change_to(picture)
             if self._moves_on(change, age):
                 self._probation = LIVENESS.buffers if self._goes_round else self._probation
@@ -52,12 +53,23 @@ class Liveness:
             self._follow_parts(change)
             # Across a gap, the change says nothing of the noise or the speed.
             if not 0 < LIVENESS.gap_periods * self._period_s < period_s:
-                self._noise.follow(change)
-                self._codec.follow(change)
+                self._unlearned = change
         self._live.appendleft(picture)
         self._period_s = period_s
         self._stale = None
         return self.was_stale
+
+    def learn(self) -> None:
+        """Takes in what only later frames need of the last one. The next frame does that, if nobody else has."""
+        if change := self._unlearned:
+            self._unlearned = None
+            self._noise.follow(change)
+            self._codec.follow(change)
+
+    def rehearse(self, picture: Picture) -> None:
+        """The usual steps of `is_stale`, which change nothing."""
+        if self._live:
+            self._moves_on(self._live[-1].change_to(picture), self._likest(picture))
 
     def live_part(self, image_bgr: np.ndarray) -> np.ndarray:
         """The last frame, black where a part of it has stuck. Otherwise that part could outvote the rest."""
@@ -66,6 +78,11 @@ class Liveness:
             return image_bgr
         live = np.uint8(~stuck).reshape(BLOCKS, BLOCKS)
         return cv2.copyTo(image_bgr, cv2.resize(live, image_bgr.shape[1::-1], interpolation=cv2.INTER_NEAREST))
+
+    def _likest(self, picture: Picture) -> int:
+        """How many frames before the last live one came the one that is most like this."""
+        distances = [picture.distance(live) for live in self._live]
+        return distances.index(min(distances))
 
     def _moves_on(self, change: Change, age: int) -> bool:
         """A codec's errors alone can look like a small move, so doubt, or a return to an older view, takes more."""

@@ -85,9 +85,22 @@ class Localizer:
         if not self.single_frame:
             for screen, image in zip(self._screens, given, strict=False):
                 screen.learn(image)
-        if localization.reason is Reason.TRACKED:
+            self._tracker.learn()
+        self._tracked = given if localization.reason is Reason.TRACKED else []
+        if self._tracked:
             self._tracker.anticipate()
         return localization
+
+    def rehearse(self) -> None:
+        """Runs the last frame's steps again, if it was tracked, and changes nothing.
+
+        Between live frames, other work pushes this code and its data out of the processor's caches. A call just before
+        the next frame is due brings them back, and takes nearly as long as a frame.
+        """
+        if (eye := self._tracker.eye) < len(self._tracked):
+            image = self._tracked[eye]
+            self._screens[eye].rehearse(image)
+            self._tracker.rehearse(image)
 
     def _localize(self, stamp_ns: int, given: list[np.ndarray]) -> Localization:
         world, period_s = self._world, self._advance(stamp_ns)
@@ -135,6 +148,7 @@ class Localizer:
         """Forgets all earlier frames, and the map that has grown from them."""
         self._world.reset()
         self._screens, self._stamp_ns = [Screen() for _ in self._eyes], None
+        self._tracked: list[np.ndarray] = []
 
     def close(self) -> None:
         """Stops the background mapper."""

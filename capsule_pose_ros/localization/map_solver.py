@@ -66,6 +66,7 @@ class MapSolver:
 
     def reset(self) -> None:
         self.alignment: Alignment | None = None
+        self._unlearned: tuple[np.ndarray, Alignment, float] | None = None
         self._correction = Pose.identity()
         self._forget_track()
         self._finder.reset()
@@ -94,6 +95,7 @@ class MapSolver:
         return build_pyramid(image_bgr, self.rectify)
 
     def solve(self, image_bgr: np.ndarray, guess: Pose | None, period_s: float = 0.0) -> Fix | Reason:
+        self.learn()
         if guess is None:
             self._forget_track()
         self.pyramid = self.prepare(image_bgr)
@@ -107,31 +109,43 @@ class MapSolver:
         self.alignment, pose = alignment, alignment.camera_T_world
         self._history.follow(alignment, bool(guess_T_map and self._finder.same_place(guess_T_map, pose)))
 
-        covariance, lens, history = (
-            self._settings.variance_scale * alignment.covariance,
-            self.lens.corrected,
-            self._history,
-        )
+        lens, history = self.lens.corrected, self._history
         # A frame that may be in the wrong place says nothing of the wall or the camera.
         if fits := history.is_proven:
+            covariance = self._settings.variance_scale * alignment.covariance
             # Now and then, one view of a bent wall looks like a contraction.
             fits = alignment.basis is Basis.WHOLE or history.contracts
             fits = fits and self._wall.admits(search, alignment, covariance, period_s, self.lens.is_possible)
-            self._follow_camera(image_bgr, alignment, period_s)
+            self._unlearned = image_bgr, alignment, period_s
+            if not self.lens.can_wait(alignment):
+                self.learn()
         held_for = self._held_for() or (None if history.is_proven else Reason.UNFAMILIAR)
         is_soft = self.aligner.is_soft(alignment.moved_m)
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
-
-        self._correction, fading = self._labels.at(pose)
-        world_T_camera = (self._correction @ pose).inverse()
-        labels = self._settings.variance_scale * self._label_covariance + fading
-        labels += self._viewpoints.covariance(world_T_camera)
-        covariance = world_T_camera.rotate_covariance(alignment.doubt * covariance + self.lens.covariance + labels)
-        landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
+        self._correction, world_T_camera, covariance, landmarks_m = self._in_world(alignment)
         return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
+
+    def learn(self) -> None:
+        if unlearned := self._unlearned:
+            self._unlearned = None
+            self._follow_camera(*unlearned)
 
     def anticipate(self, guess: Pose) -> None:
         self.aligner.anticipate((guess @ self._correction).inverse())
+
+    def rehearse(self, image_bgr: np.ndarray) -> None:
+        if found := self.alignment and self.aligner.rehearse(self.prepare(image_bgr), self.alignment.camera_T_world):
+            self._in_world(found)
+
+    def _in_world(self, alignment: Alignment) -> tuple[Pose, Pose, np.ndarray, np.ndarray]:
+        """The label field's correction, and with it world_T_camera, its covariance and its landmarks."""
+        pose, scale = alignment.camera_T_world, self._settings.variance_scale
+        correction, fading = self._labels.at(pose)
+        world_T_camera = (correction @ pose).inverse()
+        labels = scale * self._label_covariance + fading + self._viewpoints.covariance(world_T_camera)
+        covariance = alignment.doubt * scale * alignment.covariance + self.lens.covariance + labels
+        landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
+        return correction, world_T_camera, world_T_camera.rotate_covariance(covariance), landmarks_m
 
     def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> None:
         """Lets the lens and the shutter learn from a frame."""

@@ -128,6 +128,12 @@ class Motion:
         self._rival = None
         return True
 
+    def rehearse(self) -> None:
+        """Goes through the sums of a next fix, and changes nothing."""
+        if track := self._track:
+            self.predict_next()
+            self._extend(track, track.stamp_ns + 1, track.fix)
+
     def move(self, new_T_old: Pose) -> None:
         """The world frame has moved around the camera. That is neither a jump nor a velocity."""
         self._track, self._rival = (track and track.moved(new_T_old) for track in (self._track, self._rival))

@@ -51,8 +51,15 @@ class Screen:
 
     def learn(self, image_bgr: np.ndarray) -> None:
         """Is shown each image again, once nobody waits for its pose."""
+        self.liveness.learn()
         if self._shows_detail:
             self._pattern.learn(image_bgr)
+
+    def rehearse(self, image_bgr: np.ndarray) -> None:
+        """The usual steps of `usable` for the last image, which change nothing."""
+        picture = Picture.from_bgr(self._pattern.unstriped(image_bgr), self._pattern.changing)
+        _why_blank(picture.grey)
+        self.liveness.rehearse(picture)
 
 
 def _why_blank(grey: np.ndarray) -> Reason | None:

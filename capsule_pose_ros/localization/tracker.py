@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import cv2
 import numpy as np
@@ -36,6 +36,17 @@ class Solver(Protocol):
         """These are the tolerances from now on."""
 
 
+@runtime_checkable
+class UsesPauses(Protocol):
+    """A solver that has work for the time between a pose and the next frame."""
+
+    def learn(self) -> None:
+        """Nobody waits for the last frame's pose any more."""
+
+    def rehearse(self, image_bgr: np.ndarray) -> None:
+        """Is given the last image again, to bring its code and data back into the caches. It must change nothing."""
+
+
 class Eye(NamedTuple):
     """One of the capsule's cameras, and where it sits."""
 
@@ -67,6 +78,7 @@ class Tracker:
     def __init__(self, model: Model, eyes: Sequence[Eye], tolerances: Tolerances, single_frame: bool = False) -> None:
         self.model, self._eyes = model, eyes
         self.solvers = _open_solvers(model, eyes, tolerances, single_frame)
+        self._pausing = [solver for solver in self.solvers if isinstance(solver, UsesPauses)]
         self.reset()
 
     def reset(self) -> None:
@@ -88,10 +100,20 @@ class Tracker:
             reasons.append(fix)
         return reasons[0]
 
+    def learn(self) -> None:
+        for solver in self._pausing:
+            solver.learn()
+
     def anticipate(self) -> None:
-        """Does what it can for the next frame before that comes."""
+        """Does what it can for the next frame before that comes, for the eye that tracks."""
         if guess := self.motion.predict_next():
-            self.solvers[0].anticipate(guess)
+            self.solvers[self.eye].anticipate(guess @ self._eyes[self.eye].left_T_eye if self.eye else guess)
+
+    def rehearse(self, image_bgr: np.ndarray) -> None:
+        """With the last image of the eye that tracks."""
+        if self._pausing:
+            self._pausing[self.eye].rehearse(image_bgr)
+        self.motion.rehearse()
 
 
 def _of_left(fix: Fix, left_T_eye: Pose) -> Fix:

@@ -11,7 +11,7 @@ from numba.core.event import Event, Listener, install_listener
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.localization.rest import NoiseRenewal
+from capsule_pose_ros.localization.rest import CodecRest, NoiseRenewal
 from capsule_pose_ros.localization.screening import Screen
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.viewpoints import Viewpoints
@@ -30,6 +30,7 @@ from capsule_pose_ros.vision.picture import Picture
 from capsule_pose_ros.vision.pyramid import build_pyramid
 from capsule_pose_ros.vision.resection import resect, step_between, stepped
 from capsule_pose_ros.vision.shutter import RowTimes, flows_px
+from capsule_pose_ros.vision.view import Rectifier
 
 VIEW = CameraModel(64, 64, 64.0, 64.0, 32.0, 32.0)
 
@@ -64,8 +65,11 @@ def _call_kernels(mapping: bool) -> None:
     """With made-up matches for those that a blank frame would not reach."""
     blank = np.zeros((VIEW.height, VIEW.width, 3), np.uint8)
     pyramid, picture = build_pyramid(blank), Picture.from_bgr(blank)
+    build_pyramid(blank, Rectifier(VIEW, VIEW.resized(VIEW.width // 2, VIEW.height // 2)))
+    picture.warped_onto(picture)
     Screen().usable(blank, 0.0)
-    NoiseRenewal().follow(picture.change_to(picture))
+    NoiseRenewal().follow(change := picture.change_to(picture))
+    CodecRest().follow(change)
     Viewpoints(np.zeros((0, 3, 4)), 1.0).covariance(Pose.identity())
     add_steps(picture.grey, np.zeros((2, BANDS, VIEW.width), np.float32))
     subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))

@@ -85,9 +85,23 @@ class SharedCache:
 
 def kernel(function: Function) -> Function:
     """Globals are compiled in as constants, so they must come from a file that has a kernel: see `_cache_folder`."""
+    return _compiled(function, is_part=False)
+
+
+def kernel_part(function: Function) -> Function:
+    """A kernel that neither makes an array nor returns one, and that others call in their loops.
+
+    It is compiled into its callers, and keeps no count of the references to its arrays. Those counts are atomic, and
+    would take longer than most such functions do.
+    """
+    return _compiled(function, is_part=True)
+
+
+def _compiled(function: Function, is_part: bool) -> Function:
     config: Any = numba.config
+    options: dict[str, Any] = {"forceinline": is_part, "_nrt": not is_part, "fastmath": FAST_MATH}
     others, config.CACHE_LOCATOR_CLASSES = config.CACHE_LOCATOR_CLASSES, f"{__name__}.SharedCache,InTreeCacheLocator"
     try:
-        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=FAST_MATH)(function))
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
     finally:
         config.CACHE_LOCATOR_CLASSES = others

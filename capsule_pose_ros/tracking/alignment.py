@@ -1,5 +1,6 @@
 """Aligns the map with one frame, from a rough pose to an exact one."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -137,12 +138,17 @@ class Aligner:
         self._placed: tuple[Pose, Candidates] | None = None
         self._grazing = False
 
-    def anticipate(self, camera_T_world: Pose) -> Candidates:
-        """The patches to choose from at about that pose. A call ahead of the frame spares its pass that work."""
-        if not (self._placed and gap(self._placed[0], camera_T_world, self._depth_m) < ALIGNMENT.same_patches):
-            nearby = self._index.nearby(camera_T_world, ALIGNMENT.margin_px, self._grazing)
-            self._placed = camera_T_world, self._index.candidates(nearby, camera_T_world)
-        return self._placed[1]
+    def anticipate(self, camera_T_world: Pose) -> None:
+        """Chooses the patches for a frame at about that pose, so that its pass need not."""
+        self._candidates(camera_T_world).best((DENSE if self._grazing else FINE).cells_px)
+
+    def rehearse(self, pyramid: np.ndarray, camera_T_world: Pose) -> Alignment | None:
+        """A plain pass with the patches that were anticipated, which leaves them as they are."""
+        if not self._placed:
+            return None
+        twin = copy(self)
+        twin._placed, twin._grazing = (camera_T_world, self._placed[1]), False
+        return twin.run(FROM_CLOSE, pyramid, camera_T_world, Forecast())
 
     def is_soft(self, displacement_m: float) -> bool:
         return is_soft(displacement_m, self._depth_m)
@@ -162,7 +168,7 @@ class Aligner:
         """One pass."""
         if self._grazing != (DENSE in grids):
             self._placed, self._grazing = None, DENSE in grids
-        pose, candidates = start, self.anticipate(start)
+        pose, candidates = start, self._candidates(start)
         for grid in grids:
             last = self._match(grid, pyramid, start := pose, candidates, forecast)
             pose, _, rows, points_m, matches = found = last.found
@@ -210,6 +216,13 @@ class Aligner:
         doubt_m = earlier.moved_m * (1.0 if earlier.basis is Basis.WHOLE else ALIGNMENT.contracted_doubt)
         size_m, lead = fit_change(matrix, pose, seen_m, matches, rays, doubt_m, self._depth_m)
         return Change(size_m / now.moved_m, lead)
+
+    def _candidates(self, camera_T_world: Pose) -> Candidates:
+        """The patches to choose from at about that pose."""
+        if not (self._placed and gap(self._placed[0], camera_T_world, self._depth_m) < ALIGNMENT.same_patches):
+            nearby = self._index.nearby(camera_T_world, ALIGNMENT.margin_px, self._grazing)
+            self._placed = camera_T_world, self._index.candidates(nearby, camera_T_world)
+        return self._placed[1]
 
     def _match(
         self, grid: SearchGrid, pyramid: np.ndarray, start: Pose, candidates: Candidates, forecast: Forecast

@@ -11,7 +11,7 @@ import numpy as np
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.formats.model_parts import DESCRIPTOR_LENGTH, DESCRIPTOR_SIZE
 from capsule_pose_ros.map.landmarks import Map
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.vision.features import Features
 from capsule_pose_ros.vision.patches import Patches
 
@@ -106,10 +106,11 @@ def thinned(entries: Entries, landmarks: Map, limit: int) -> Entries:
     return entries.select(kept)
 
 
-@kernel
+@kernel_part
 def likeness(descriptors: np.ndarray, row: int, other: np.ndarray) -> int:
     """`DESCRIPTOR_LENGTH` squared, times their cosine."""
     total = np.int32(0)
+    # A loop of fixed length would be unrolled, and then not vectorize.
     for k in range(len(other)):
         total = np.int32(total + np.int32(descriptors[row, k]) * np.int32(other[k]))
     return total  # type: ignore[return-value]
@@ -124,7 +125,7 @@ def in_world(entries: Entries, chosen: np.ndarray, patches: Patches, ids: np.nda
     return rows, frames_m
 
 
-@kernel
+@kernel_part
 def place_entry(
     entries: Entries, entry: int, patches: Patches, ids: np.ndarray, axes_m: np.ndarray, frame_m: np.ndarray
 ) -> int:
@@ -149,7 +150,7 @@ def _own_axes(patches: Patches, rows: np.ndarray) -> np.ndarray:
     return axes_m
 
 
-@kernel
+@kernel_part
 def _fill_axes(patches: Patches, row: int, axes_m: np.ndarray) -> None:
     """Square to each other, and a step long. The last is the line of sight, so a new tilt of the patch changes none."""
     sight, across = patches.sights[row], patches.axes_m[row, 0]

@@ -7,7 +7,7 @@ import numpy as np
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import DESCRIPTOR_LENGTH
 from capsule_pose_ros.map.landmarks import Map
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.tracking.place_entries import Entries, likeness, place_entry
 from capsule_pose_ros.tracking.place_voting import POINT, RANGE, RAY, cast_votes, count_once, new_ballots, propose
 from capsule_pose_ros.vision.features import Features
@@ -169,7 +169,7 @@ def _nearest(
     return owners[:count], chosen[:count], odds[:count]
 
 
-@kernel
+@kernel_part
 def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> None:
     """Into a list that is sorted by falling score, whose last item drops out."""
     k = len(items) - 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.vision.features import Features
 
 Vector = tuple[float, float, float]
@@ -111,7 +111,7 @@ def cast_votes(ballots: np.ndarray, camera_T_world: np.ndarray, slack: float, vo
     return float(total)
 
 
-@kernel
+@kernel_part
 def _single(row: np.ndarray) -> tuple[np.float32, ...]:
     return np.float32(row[0]), np.float32(row[1]), np.float32(row[2]), np.float32(row[3])
 
@@ -155,7 +155,7 @@ def _partners(ballots: np.ndarray, seed: int) -> np.ndarray:
     return partners[:count]
 
 
-@kernel
+@kernel_part
 def _through(ballots: np.ndarray, i: int, j: int, k: int, pose: np.ndarray) -> bool:
     """Fills in the camera_T_world that sees three matches exactly, by Newton's method from their rough ranges."""
     p, u, v, w = (
@@ -186,7 +186,7 @@ def _through(ballots: np.ndarray, i: int, j: int, k: int, pose: np.ndarray) -> b
     return _is_turned_like(ballots, i, pose) and _is_turned_like(ballots, j, pose) and _is_turned_like(ballots, k, pose)
 
 
-@kernel
+@kernel_part
 def _is_turned_like(ballots: np.ndarray, i: int, pose: np.ndarray) -> bool:
     trace = 0.0
     for k in range(9):
@@ -207,13 +207,13 @@ def _turn_row(seen: tuple[Vector, Vector, Vector], known: tuple[Vector, Vector, 
     return _mixed(1.0, _mixed(seen[0][row], known[0], seen[1][row], known[1]), seen[2][row], known[2])
 
 
-@kernel
+@kernel_part
 def _vector(values: np.ndarray) -> Vector:
     """Unlike an array, a tuple costs no allocation."""
     return values[0], values[1], values[2]
 
 
-@kernel
+@kernel_part
 def _column(ballots: np.ndarray, row: int, i: int) -> Vector:
     return np.float64(ballots[row, i]), np.float64(ballots[row + 1, i]), np.float64(ballots[row + 2, i])
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches, place, texel_steps
 from capsule_pose_ros.vision.pyramid import MASKED, level_rows
 
@@ -91,7 +91,7 @@ def match_all(
 
 @kernel
 def new_scratch() -> Scratch:
-    size = (PATCH_TEXELS + 2 * MAX_RADIUS + 1) ** 2
+    size = _whole_vectors((PATCH_TEXELS + 2 * MAX_RADIUS + 1) ** 2)
     s, offsets, corners = np.zeros((7, size), np.float32), np.zeros(size, np.uint32), np.zeros(4 * size, np.int8)
     return Scratch(np.empty((3, 3)), s[0], s[1], s[2], s[3], s[4], s[5], s[6], offsets, corners)
 
@@ -116,7 +116,7 @@ def _match_all(
             matches[k]["y"] -= shifts_px[k, 1]
 
 
-@kernel
+@kernel_part
 def match(
     pyramid: np.ndarray, patches: Patches, row: int, projection: np.ndarray, radius: int, s: Scratch, out: np.ndarray
 ) -> bool:
@@ -126,21 +126,21 @@ def match(
     out["level"], out["visible"], out["found"] = level, False, False
     if level < 0:
         return False
-    _load(patches.templates[row], s)
-    correlation, u, v, uu, uv, vv = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    if radius <= 1:
-        correlation, u, v, uu, uv, vv = _refine(
-            pyramid, level, u, v, MATCHING.sure_correlation if radius else HOPELESS_CORRELATION, s
-        )
-    if radius > 0 and correlation < MATCHING.sure_correlation:
-        side = PATCH_TEXELS + 2 * radius
-        if sample(pyramid, level, 0.0, 0.0, side, s) < MATCHING.min_visible_share * side * side:
-            return False
-        u, v = _search(radius, s)
-        correlation, u, v, uu, uv, vv = _refine(pyramid, level, u, v, HOPELESS_CORRELATION, s)
-    if correlation < 0:
-        return False
-    out["visible"] = True
+    _load(patches.templates, row, s)
+    # Within one texel, steps from where the patch is expected mostly find it, and spare it the search.
+    searched = radius if radius > 1 else 0
+    while True:
+        u, v, side = 0.0, 0.0, PATCH_TEXELS + 2 * searched
+        if searched:
+            if sample(pyramid, level, u, v, side, s) < MATCHING.min_visible_share * side * side:
+                return False
+            u, v = _search(searched, s)
+        least_correlation = HOPELESS_CORRELATION if searched == radius else MATCHING.sure_correlation
+        is_visible, correlation, u, v, uu, uv, vv = _refine(pyramid, level, u, v, least_correlation, s)
+        if searched == radius or correlation >= MATCHING.sure_correlation:
+            break
+        searched = radius
+    out["visible"] = is_visible
     if not (correlation > MATCHING.min_correlation and max(abs(u), abs(v)) < radius + 1.5):
         return False
     depth = h[2, 0] * u + h[2, 1] * v + h[2, 2]
@@ -155,23 +155,23 @@ def match(
     return True
 
 
-@kernel
+@kernel_part
 def _refine(
     pyramid: np.ndarray, level: int, u: float, v: float, least_correlation: float, s: Scratch
-) -> tuple[float, float, float, float, float, float]:
-    """Like `_align`, in up to three steps from (u, v). The correlation is negative if the patch is hidden."""
+) -> tuple[bool, float, float, float, float, float, float]:
+    """Whether the patch is visible, and then like `_align`, in up to three steps from (u, v)."""
     correlation, uu, uv, vv = 0.0, 0.0, 0.0, 0.0
     for _ in range(3):
         if sample(pyramid, level, u, v, PATCH_TEXELS, s) < MATCHING.min_visible_share * TEXELS:
-            return -1.0, u, v, uu, uv, vv
+            return False, 0.0, u, v, uu, uv, vv
         correlation, du, dv, uu, uv, vv = _align(s)
         u, v = u + du, v + dv
         if correlation < least_correlation or du * du + dv * dv < 0.2**2:
             break
-    return correlation, u, v, uu, uv, vv
+    return True, correlation, u, v, uu, uv, vv
 
 
-@kernel
+@kernel_part
 def sample(pyramid: np.ndarray, level: int, u: float, v: float, side: int, s: Scratch) -> float:
     """Resamples a square of texels centred on (u, v) into the scratch space. Returns how many are not masked."""
     top, rows = level_rows(pyramid.shape[0], level)
@@ -208,16 +208,16 @@ def sample(pyramid: np.ndarray, level: int, u: float, v: float, side: int, s: Sc
     return float(visible)
 
 
-@kernel
+@kernel_part
 def _whole_vectors(count: int) -> int:
     """A loop that runs on to this count has no slow remainder."""
     return (count + 15) // 16 * 16
 
 
-@kernel
-def _load(template: np.ndarray, s: Scratch) -> None:
+@kernel_part
+def _load(templates: np.ndarray, row: int, s: Scratch) -> None:
     """The template as floats, and its slopes, which are one-sided at the rim."""
-    flat, t, n = template.reshape(-1), s.template, PATCH_TEXELS
+    flat, t, n = templates[row].reshape(-1), s.template, PATCH_TEXELS
     for k in range(TEXELS):
         t[k] = flat[k]
     for k in range(TEXELS - 2):
@@ -230,7 +230,7 @@ def _load(template: np.ndarray, s: Scratch) -> None:
         s.slope_v[k], s.slope_v[TEXELS - n + k] = t[k + n] - t[k], t[TEXELS - n + k] - t[TEXELS - 2 * n + k]
 
 
-@kernel
+@kernel_part
 def _search(radius: int, s: Scratch) -> tuple[float, float]:
     """The whole-texel shift with the best correlation. Padding the template's rows makes each try one flat sum."""
     side = PATCH_TEXELS + 2 * radius
@@ -264,7 +264,7 @@ def _search(radius: int, s: Scratch) -> tuple[float, float]:
     return float(best_u), float(best_v)
 
 
-@kernel
+@kernel_part
 def _align(s: Scratch) -> tuple[float, float, float, float, float, float]:
     """One Gauss-Newton step with free gain and offset: correlation, step (u, v) and covariance (uu, uv, vv)."""
     n = i = t = a = b = ii = tt = it = aa = ab = bb = ai = at = bi = bt = np.float32(0)

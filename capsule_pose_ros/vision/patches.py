@@ -8,11 +8,12 @@ import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.vision.pyramid import LEVELS
 from capsule_pose_ros.vision.resection import projection_of, widened
 
 PATCH_TEXELS = 12
+Vector = tuple[float, float, float]
 
 
 class VisibilitySettings(NamedTuple):
@@ -55,15 +56,21 @@ class Patches(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Rows of patches, and for each (4, n) its pixel's x and y, its level or -1, and how promising it is."""
+    """Rows of patches, and for each (4, n) its pixel's x and y, its level or -1, and how promising it is.
+
+    `chosen` keeps the answers of `best`.
+    """
 
     rows: np.ndarray
     placed: np.ndarray
     size_px: tuple[int, int]
+    chosen: dict[tuple[int, int, int], np.ndarray]
 
     def best(self, cells_px: tuple[int, int, int]) -> np.ndarray:
         """The most promising patch in each cell of a grid on each level. A cell size of 0 skips a level."""
-        return _best_in_cells(self.rows, self.placed, *self.size_px, *cells_px)
+        if cells_px not in self.chosen:
+            self.chosen[cells_px] = _best_in_cells(self.rows, self.placed, *self.size_px, *cells_px)
+        return self.chosen[cells_px]
 
 
 class PatchIndex:
@@ -86,14 +93,14 @@ class PatchIndex:
 
     def candidates(self, rows: np.ndarray, camera_T_world: Pose) -> Candidates:
         size_px = self._view.width, self._view.height
-        return Candidates(rows, _placed(*self.patches[:4], rows, self._matrix, camera_T_world.matrix), size_px)
+        return Candidates(rows, _placed(*self.patches[:4], rows, self._matrix, camera_T_world.matrix), size_px, {})
 
     def widen(self, matches: np.ndarray, rows: np.ndarray, camera_T_world: Pose) -> None:
         """Adds to their matches the doubt that comes of seeing those patches from an unusual side."""
         _widen(matches, rows, camera_T_world.matrix, self.patches.points_m, self.patches.sights)
 
 
-@kernel
+@kernel_part
 def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.ndarray, view_H_texels: np.ndarray) -> int:
     """Fills in the homography from a patch's texels, counted from its centre, to the view. Returns its level or -1."""
     h = view_H_texels
@@ -107,7 +114,7 @@ def place(points_m: np.ndarray, axes_m: np.ndarray, row: int, projection: np.nda
     return _level(*texel_steps(h), h[2, 0], h[2, 1], h[2, 2])
 
 
-@kernel
+@kernel_part
 def _level(xu: float, xv: float, yu: float, yv: float, zu: float, zv: float, depth: float) -> int:
     """Given how x, y and the depth change with a texel's u and v."""
     area_px, least_px = xu * yv - xv * yu, VISIBILITY.min_texel_px
@@ -121,17 +128,19 @@ def _level(xu: float, xv: float, yu: float, yv: float, zu: float, zv: float, dep
     return (level + 1) * (is_ahead & is_facing & has_level) - 1
 
 
-@kernel
+@kernel_part
 def texel_steps(h: np.ndarray) -> tuple[float, float, float, float]:
     """At the patch's centre, the change of pixel x with texel u and v, then that of pixel y."""
-    scale = 1 / h[2, 2]
-    x, y = h[0, 2] * scale, h[1, 2] * scale
-    return (
-        (h[0, 0] - x * h[2, 0]) * scale,
-        (h[0, 1] - x * h[2, 1]) * scale,
-        (h[1, 0] - y * h[2, 0]) * scale,
-        (h[1, 1] - y * h[2, 1]) * scale,
-    )
+    return _steps((h[0, 2], h[1, 2], h[2, 2]), (h[0, 0], h[1, 0], h[2, 0]), (h[0, 1], h[1, 1], h[2, 1]))
+
+
+@kernel_part
+def _steps(centre: Vector, across: Vector, down: Vector) -> tuple[float, float, float, float]:
+    """The same, given the columns of the homography."""
+    near: Any = np.float32(1) / centre[2]
+    x, y = centre[0] * near, centre[1] * near
+    xu, xv = (across[0] - x * across[2]) * near, (down[0] - x * down[2]) * near
+    return xu, xv, (across[1] - y * across[2]) * near, (down[1] - y * down[2]) * near
 
 
 @kernel
@@ -160,7 +169,8 @@ def _widen(
 ) -> None:
     eye_m = _eye_m(camera_T_world)
     for k, row in enumerate(rows):
-        m, cosine = matches[k], _view_cosine(points_m, sights, row, eye_m)
+        offset_m = points_m[row, 0] - eye_m[0], points_m[row, 1] - eye_m[1], points_m[row, 2] - eye_m[2]
+        m, cosine = matches[k], _view_cosine(offset_m, (sights[row, 0], sights[row, 1], sights[row, 2]))
         m["xx"], m["xy"], m["yy"] = widened(m, VISIBILITY.relief_texels * (1 - cosine) * (1 << m["level"]))
 
 
@@ -173,14 +183,11 @@ def _eye_m(camera_T_world: np.ndarray) -> np.ndarray:
     return eye_m
 
 
-@kernel
-def _view_cosine(points_m: np.ndarray, sights: np.ndarray, row: int, eye_m: np.ndarray) -> float:
-    along, square = 0.0, 0.0
-    for j in range(3):
-        offset = points_m[row, j] - eye_m[j]
-        along += offset * sights[row, j]
-        square += offset * offset
-    return along / np.sqrt(square)
+@kernel_part
+def _view_cosine(offset_m: Vector, sight: Vector) -> float:
+    """Of the angle between the way from the camera to a patch and its usual line of sight."""
+    x, y, z = offset_m
+    return (x * sight[0] + y * sight[1] + z * sight[2]) / np.sqrt(x * x + y * y + z * z)
 
 
 @kernel
@@ -196,22 +203,25 @@ def _in_view(
     p, eye_m = projection_of(matrix, camera_T_world).astype(np.float32), _eye_m(camera_T_world).astype(np.float32)
     low, right, bottom = np.float32(-margin_px), np.float32(width + margin_px), np.float32(height + margin_px)
     reach, cosine = np.float32(matrix[0, 0] / (0.6 * VISIBILITY.min_texel_px)), np.float32(min_cosine)
-    seen = np.empty(columns.shape[1], np.bool_)
-    for i in range(len(seen)):
+    count, seen = columns.shape[1], np.zeros((columns.shape[1] + 7) // 8 * 8, np.uint8)
+    for i in range(count):
         x, y, z = columns[0, i] - eye_m[0], columns[1, i] - eye_m[1], columns[2, i] - eye_m[2]
         u, v, depth = _turned(p, x, y, z)
-        facing = x * columns[3, i] + y * columns[4, i] + z * columns[5, i] > cosine * np.sqrt(x * x + y * y + z * z)
+        facing = _view_cosine((x, y, z), (columns[3, i], columns[4, i], columns[5, i])) > cosine
         inside = (u > low * depth) & (u < right * depth) & (v > low * depth) & (v < bottom * depth)
         seen[i] = facing & inside & (depth < reach * columns[6, i])
-    rows, count = np.empty(len(seen), np.int64), np.uint64(0)
-    for i in range(len(seen)):
-        rows[count] = i
-        count += np.uint64(seen[i])
-    return rows[:count].copy()
+    # Most patches are out of view, so eight at a time are passed over.
+    rows, found, eights = np.empty(len(seen), np.int64), np.uint64(0), seen.view(np.uint64)
+    for eight in range(len(eights)):
+        if eights[eight]:
+            for i in range(8):
+                rows[found] = 8 * eight + i
+                found += np.uint64(seen[8 * eight + i])
+    return rows[:found]
 
 
-@kernel
-def _turned(p: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
+@kernel_part
+def _turned(p: np.ndarray, x: float, y: float, z: float) -> Vector:
     return (
         p[0, 0] * x + p[0, 1] * y + p[0, 2] * z,
         p[1, 0] * x + p[1, 1] * y + p[1, 2] * z,
@@ -239,16 +249,12 @@ def _placed(
         c[12, k] = qualities[row]
     p, eye_m = projection_of(matrix, camera_T_world).astype(np.float32), _eye_m(camera_T_world).astype(np.float32)
     for k in range(len(rows)):
-        a, b, d = c[0, k] - eye_m[0], c[1, k] - eye_m[1], c[2, k] - eye_m[2]
-        x, y, depth = _turned(p, a, b, d)
-        xu, yu, zu = _turned(p, c[6, k], c[7, k], c[8, k])
-        xv, yv, zv = _turned(p, c[9, k], c[10, k], c[11, k])
-        near: Any = np.float32(1) / depth
-        x, y = x * near, y * near
-        steps = (xu - x * zu) * near, (xv - x * zv) * near, (yu - y * zu) * near, (yv - y * zv) * near
-        cosine = (a * c[3, k] + b * c[4, k] + d * c[5, k]) / np.sqrt(a * a + b * b + d * d)
-        favour = cosine - np.float32(VISIBILITY.grazing_cosine)
-        placed[0, k], placed[1, k], placed[2, k] = x, y, np.int32(_level(*steps, zu, zv, depth))
+        offset_m = c[0, k] - eye_m[0], c[1, k] - eye_m[1], c[2, k] - eye_m[2]
+        x, y, depth = centre = _turned(p, *offset_m)
+        across, down = _turned(p, c[6, k], c[7, k], c[8, k]), _turned(p, c[9, k], c[10, k], c[11, k])
+        level = _level(*_steps(centre, across, down), across[2], down[2], depth)
+        favour = _view_cosine(offset_m, (c[3, k], c[4, k], c[5, k])) - np.float32(VISIBILITY.grazing_cosine)
+        placed[0, k], placed[1, k], placed[2, k] = x / depth, y / depth, np.int32(level)
         placed[3, k] = c[12, k] * (favour * favour) * (favour * favour)
     return placed
 

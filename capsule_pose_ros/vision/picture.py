@@ -9,11 +9,14 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.vision.filters import blurred, halved
 from capsule_pose_ros.vision.view import pixel_grid
 
 BLOCKS = 8
 # Pixels are skipped to leave about this many on a side. Averaging them would remove the noise.
 SIDE_PX = 256
+# That is at most one and a half times as many, and the band has half of those.
+LONGEST_BAND_PX = 3 * SIDE_PX // 4
 # A block that keeps less of its power has moved too far for one Lucas-Kanade step.
 KEPT_SHARE = 0.4
 # Under so much noise, a block seems to keep its power by chance.
@@ -53,7 +56,7 @@ class Picture(NamedTuple):
         if size != image_bgr.shape[1::-1]:
             image_bgr = cv2.resize(image_bgr, size, interpolation=cv2.INTER_NEAREST)
         grey = cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY)
-        band = _band(grey.astype(np.float32))
+        band = _band(grey)
         if mask is not None:
             band *= cv2.resize(mask, band.shape[::-1], interpolation=cv2.INTER_NEAREST)
         return Picture(grey, band, band[::4].copy())
@@ -62,9 +65,7 @@ class Picture(NamedTuple):
         return cv2.norm(self.sketch, other.sketch, cv2.NORM_L1)
 
     def change_to(self, later: Picture) -> Change:
-        shift_px, noise, motion, shed, power = _compare(self.band, later.band)
-        held = _held_cells(self.grey, later.grey)
-        return Change(shift_px, noise, motion, shed, power - shed, power > LEAST_POWER, blocks_with(~held), held)
+        return Change(*_change(self.grey, self.band, later.grey, later.band))
 
     def warped_onto(self, other: Picture) -> Picture:
         """By dense optical flow, which takes a few milliseconds. Only the band is warped."""
@@ -80,30 +81,48 @@ class Picture(NamedTuple):
         return float(np.square(cv2.filter2D(self.grey, cv2.CV_32F, CHECKERBOARD)[::2, ::2].clip(-6, 6)).mean())
 
 
+@kernel
 def _band(grey: np.ndarray) -> np.ndarray:
-    half = cv2.pyrDown(grey)
-    return half - cv2.GaussianBlur(half, (3, 3), 0)
+    half = halved(grey)
+    band = blurred(half, 0.25)
+    for y in range(len(band)):
+        for x in range(band.shape[1]):
+            band[y, x] = half[y, x] - band[y, x]
+    return band
+
+
+@kernel
+def _change(
+    earlier_grey: np.ndarray, earlier: np.ndarray, later_grey: np.ndarray, later: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The fields of a `Change`, given the greys and the bands of two pictures."""
+    rows, held = _compare(earlier, later), _held_cells(earlier_grey, later_grey)
+    shed, power = rows[3], rows[4]
+    return rows[0], rows[1], rows[2], shed, power - shed, power > LEAST_POWER, blocks_with(~held), held
 
 
 @kernel
 def _compare(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     """One Lucas-Kanade step for each block. The rows are a `Change`'s first four, and the earlier power."""
     height, width = (earlier.shape[0] - 2) // BLOCKS, (earlier.shape[1] - 2) // BLOCKS
-    out, columns = np.empty((5, BLOCKS, BLOCKS)), np.empty((8, BLOCKS * width), np.float32)
-    xx, xy, yy, xd, yd, dd, aa, bb = columns
+    # With a fixed length of row, the compiler sees that the rows of sums do not overlap.
+    out, sums, s = np.empty((5, BLOCKS, BLOCKS)), np.empty((8, LONGEST_BAND_PX), np.float32), np.empty(8)
     for row in range(BLOCKS):
-        columns[:] = 0
+        sums[:] = 0
         # Summing down whole rows first lets the loop vectorize.
         for y in range(1 + row * height, 1 + (row + 1) * height):
             for x in range(BLOCKS * width):
                 a, b = earlier[y, x + 1], later[y, x + 1]
                 across = earlier[y, x + 2] - earlier[y, x] + later[y, x + 2] - later[y, x]
                 down = earlier[y + 1, x + 1] - earlier[y - 1, x + 1] + later[y + 1, x + 1] - later[y - 1, x + 1]
-                xx[x], xy[x], yy[x] = xx[x] + across * across, xy[x] + across * down, yy[x] + down * down
-                xd[x], yd[x], dd[x] = xd[x] + across * (a - b), yd[x] + down * (a - b), dd[x] + (a - b) * (a - b)
-                aa[x], bb[x] = aa[x] + a * a, bb[x] + b * b
+                products = across * across, across * down, down * down, across * (a - b), down * (a - b)
+                for k, product in enumerate((*products, (a - b) * (a - b), a * a, b * b)):
+                    sums[k, x] += product
         for column in range(BLOCKS):
-            s = columns[:, column * width : (column + 1) * width].sum(axis=1) / (height * width)
+            s[:] = 0
+            for x in range(np.uint64(column * width), np.uint64((column + 1) * width)):
+                for k in range(8):
+                    s[k] += sums[k, x] / (height * width)
             determinant = s[0] * s[2] - s[1] ** 2 + 1e-12
             u, v = (s[2] * s[3] - s[1] * s[4]) / determinant, (s[0] * s[4] - s[1] * s[3]) / determinant
             noise = (s[5] - u * s[3] - v * s[4]) / 2
@@ -111,7 +130,8 @@ def _compare(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
             # The slopes are four times too steep, and a pixel of the band is two of the picture.
             is_alike = min(noise, shed) < (1 - KEPT_SHARE) * s[6] and KEPT_SHARE * s[6] < s[7] < DROWNED_POWERS * s[6]
             shift_px = 8 * np.hypot(u, v) if is_alike else np.inf
-            out[:, row, column] = shift_px, noise, s[5] / 2 - noise, shed, np.float64(s[6])
+            for k, value in enumerate((shift_px, noise, s[5] / 2 - noise, shed, s[6])):
+                out[k, row, column] = value
     return out.reshape(5, -1)
 
 
@@ -138,5 +158,7 @@ def blocks_with(cells: np.ndarray) -> np.ndarray:
     for row in range(rows):
         for block in range(BLOCKS):
             for column in range(starts[block], starts[block + 1]):
-                blocks[row * BLOCKS // rows, block] |= cells[row, column]
+                if cells[row, column]:
+                    blocks[row * BLOCKS // rows, block] = True
+                    break
     return blocks.reshape(-1)

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
+from capsule_pose_ros.vision.filters import blurred, doubled, halved
 from capsule_pose_ros.vision.view import Rectifier
 
 LEVELS = 3
 MASKED = -128
-# The offset keeps the logarithm from blowing up the noise of dark pixels.
-# Level 0 stands for a pixel that shows no wall. Its NaN spreads to whatever is resampled from it, as a margin.
-LOG_BRIGHTNESS = np.log(np.r_[np.nan, 1:256] + 16).astype(np.float32)
+# In grey levels. It keeps the logarithm from blowing up the noise of dark pixels.
+LOG_OFFSET = 16
+# Level 0 stands for a pixel that shows no wall. Its NaN spreads to whatever is filtered from it, as a margin.
+LOG_BRIGHTNESS = np.log(np.r_[np.nan, 1:256] + LOG_OFFSET).astype(np.float32)
 
 
 class PyramidSettings(NamedTuple):
@@ -33,9 +35,10 @@ class PyramidSettings(NamedTuple):
 
 
 PYRAMID = PyramidSettings()
+DENOISING_WEIGHT = float(cv2.getGaussianKernel(3, PYRAMID.denoising_px)[0, 0])
 
 
-@kernel
+@kernel_part
 def level_rows(pyramid_height: int, level: int) -> tuple[int, int]:
     """The first row and the number of rows of one level in what `build_pyramid` gives."""
     height = (pyramid_height << (LEVELS - 1)) // ((1 << LEVELS) - 1)
@@ -54,24 +57,42 @@ def build_pyramid(image_bgr: np.ndarray, rectify: Rectifier | None = None) -> np
     It is of the view, which the image is already unless `rectify` is given. Glints, clipped pixels and black borders
     are `MASKED`, and leave no halo in their neighbours.
     """
-    colours = np.ascontiguousarray(rectify.shrunk(image_bgr) if rectify else image_bgr).view()
+    colours = np.ascontiguousarray(image_bgr).view()
     # One compiled kernel then serves every caller's image.
     colours.flags.writeable = False
-    logs = cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS)
-    logs = rectify.remapped(logs, np.nan) if rectify else logs
-    denoised = cv2.GaussianBlur(logs, (3, 3), PYRAMID.denoising_px)
-    sums, weights = [logs], [_weigh(logs, denoised)]
-    for _ in range(LEVELS + 1):
-        sums.append(cv2.pyrDown(sums[-1]))
-        weights.append(cv2.pyrDown(weights[-1]))
-    sums[0], (height, width) = denoised, logs.shape
-    pyramid = np.full((2 * height - (2 * height >> LEVELS), width), MASKED, np.int8)
-    for level in range(LEVELS):
-        total, weight = (cv2.GaussianBlur(pyramid[level + 2], (3, 3), 0) for pyramid in (sums, weights))
-        light = cv2.pyrUp(cv2.pyrUp(total / (weight + 1e-12)))
-        top, _ = level_rows(len(pyramid), level)
-        _subtract_light(sums[level], weights[level], light, pyramid[top:])
-    return pyramid
+    if not rectify:
+        return _band_pass(cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS))
+    if rectify.halvings:
+        colours = _shrunk(colours, rectify.halvings)
+        colours.flags.writeable = False
+    return _band_pass(_rectified_logs(_grey_of_wall(colours), *rectify.taps))
+
+
+@kernel
+def _shrunk(image_bgr: np.ndarray, halvings: int) -> np.ndarray:
+    """The means of squares of pixels. The rows are summed first, so that the image is read once and in order."""
+    factor, rows = 1 << halvings, image_bgr.reshape(len(image_bgr), -1)
+    height, width = len(image_bgr) >> halvings, image_bgr.shape[1] >> halvings
+    out, length = np.empty((height, 3 * width), np.uint8), 3 * width * factor
+    columns, squares = np.zeros(length + 3 * factor, np.uint16), np.empty(length, np.uint32)
+    stride, shift, one = np.uint64(3 * factor), np.uint64(2 * halvings & 31), np.uint64(1)
+    for y in range(height):
+        for x in range(length):
+            columns[x], squares[x] = 0, factor * factor // 2
+        for row in range(y * factor, (y + 1) * factor, 2):
+            upper, lower = rows[row], rows[row + 1]
+            for x in range(length):
+                columns[x] += np.uint16(upper[x]) + np.uint16(lower[x])
+        # To sum the square at every column vectorizes, and so is quicker than to sum only those that are needed.
+        for start in range(0, 3 * factor, 6):
+            part = columns[start:]
+            for x in range(length):
+                squares[x] += np.uint32(part[x]) + np.uint32(part[x + 3])
+        for x in range(width):
+            at = np.uint64(x) * stride
+            blue, green, red = squares[at] >> shift, squares[at + one] >> shift, squares[at + one + one] >> shift
+            out[y, 3 * x], out[y, 3 * x + 1], out[y, 3 * x + 2] = blue, green, red
+    return out.reshape(height, width, 3)
 
 
 @kernel
@@ -98,6 +119,58 @@ def _grey_of_wall(image_bgr: np.ndarray) -> np.ndarray:
         is_wall &= np.int32(256 * least) <= np.int32(limit * most + 512)
         grey[i] = np.uint8(np.uint16(29 * blue + 150 * green + 77 * red + 128) >> 8) * is_wall
     return grey.reshape(image_bgr.shape[:2])
+
+
+@kernel
+def _rectified_logs(grey: np.ndarray, shows: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The view's log brightness, given its `Taps`. It is NaN beside any pixel that shows no wall."""
+    (height, width), flat, f32 = starts.shape, grey.reshape(-1), np.float32
+    one, below = np.uint64(1), np.uint64(grey.shape[1])
+    logs, corners = np.empty((height, width), np.float32), np.empty(4 * width, np.uint8)
+    for y in range(height):
+        # Two loops, because the arithmetic vectorizes only without the scattered reads.
+        for x in range(width):
+            at = np.uint64(starts[y, x])
+            a, b, c, d = flat[at], flat[at + one], flat[at + below], flat[at + below + one]
+            corners[4 * x], corners[4 * x + 1], corners[4 * x + 2], corners[4 * x + 3] = a, b, c, d
+        for x in range(width):
+            p, q, r, s = f32(corners[4 * x]), f32(corners[4 * x + 1]), f32(corners[4 * x + 2]), f32(corners[4 * x + 3])
+            across, down = f32(shares[0, y, x]) * f32(1 / 256), f32(shares[1, y, x]) * f32(1 / 256)
+            upper, lower = p + across * (q - p), r + across * (s - r)
+            log = _log(upper + down * (lower - upper) + f32(LOG_OFFSET))
+            logs[y, x] = log if p * q * r * s * f32(shows[y, x]) > f32(0) else f32(np.nan)
+    return logs
+
+
+@kernel_part
+def _log(value: np.float32) -> np.float32:
+    """To five decimals, from the exponent and a series in the mantissa. Unlike the library's, this vectorizes."""
+    f32, bits = np.float32, np.float32(value).view(np.int32)
+    mantissa = np.int32(bits & 0x7FFFFF | 0x3F800000).view(np.float32)
+    ratio = (mantissa - f32(1)) / (mantissa + f32(1))
+    square = ratio * ratio
+    series = ratio * (f32(2) + square * (f32(2 / 3) + square * (f32(2 / 5) + square * f32(2 / 7))))
+    return f32(np.int32((bits >> 23) - 127)) * f32(np.log(2)) + series
+
+
+@kernel
+def _band_pass(logs: np.ndarray) -> np.ndarray:
+    """Each level less its light, which is the mean of the wall two levels up. Uses up the `logs`."""
+    denoised = blurred(logs, DENOISING_WEIGHT)
+    sums, weights = [logs], [_weigh(logs, denoised)]
+    for _ in range(LEVELS + 1):
+        sums.append(halved(sums[-1]))
+        weights.append(halved(weights[-1]))
+    sums[0], (height, width) = denoised, logs.shape
+    pyramid = np.full((2 * height - (2 * height >> LEVELS), width), MASKED, np.int8)
+    for level in range(LEVELS):
+        light, weight = blurred(sums[level + 2], 0.25), blurred(weights[level + 2], 0.25)
+        for y in range(len(light)):
+            for x in range(light.shape[1]):
+                light[y, x] /= weight[y, x] + np.float32(1e-12)
+        top, _ = level_rows(len(pyramid), level)
+        _subtract_light(sums[level], weights[level], doubled(doubled(light)), pyramid[top:])
+    return pyramid
 
 
 @kernel

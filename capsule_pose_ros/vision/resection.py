@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 
 
 class OutlierSettings(NamedTuple):
@@ -95,7 +95,7 @@ def projection_of(matrix: np.ndarray, camera_T_world: np.ndarray) -> np.ndarray:
     return projection
 
 
-@kernel
+@kernel_part
 def widened(match: np.ndarray, slack_px: float) -> tuple[float, float, float]:
     """The information (xx, xy, yy) of a match that may be off by a further `slack_px` in every direction."""
     extra = slack_px**2 * (match["xx"] * match["yy"] - match["xy"] ** 2)
@@ -103,7 +103,7 @@ def widened(match: np.ndarray, slack_px: float) -> tuple[float, float, float]:
     return shrink * (match["xx"] + extra), shrink * match["xy"], shrink * (match["yy"] + extra)
 
 
-@kernel
+@kernel_part
 def linearize(
     matrix: np.ndarray,
     camera_T_world: np.ndarray,
@@ -140,7 +140,7 @@ def robust_weight(chi2: float) -> float:
     return 1 / (1 + 0.414 * chi2 / OUTLIERS.half_weight_chi2) ** 2
 
 
-@kernel
+@kernel_part
 def apply_step(camera_T_world: np.ndarray, step: np.ndarray) -> None:
     """In place. The Cayley rotation keeps the matrix orthonormal."""
     x, y, z = step[3] / 2, step[4] / 2, step[5] / 2
@@ -165,16 +165,27 @@ def resect_in_place(
     strides: np.ndarray,
 ) -> np.ndarray:
     """Moves `camera_T_world` (3x4) in place."""
-    rows, normal, chi2 = np.empty((2, 7)), np.empty((6, 7)), np.empty(len(matches))
+    design, normal, chi2 = np.empty((len(matches), 2, 7)), np.empty((6, 7)), np.empty(len(matches))
     for slack_px in slacks_px:
-        normal[:] = 0
         for k in range(len(matches)):
-            chi2[k] = linearize(matrix, camera_T_world, points_m[k], matches[k], slack_px, rows)
-            weight = robust_weight(chi2[k])
-            for i in range(6):
-                for j in range(7):
-                    normal[i, j] += weight * (rows[0, i] * rows[0, j] + rows[1, i] * rows[1, j])
+            chi2[k] = linearize(matrix, camera_T_world, points_m[k], matches[k], slack_px, design[k])
+        normal[:] = 0
+        _add_products(design, chi2, normal.reshape(-1))
         for i in range(6):
             normal[i, i] += strides[i] ** -2
+            for j in range(i):
+                normal[i, j] = normal[j, i]
         apply_step(camera_T_world, np.linalg.solve(normal[:, :6], normal[:, 6]))
     return chi2
+
+
+@kernel_part
+def _add_products(design: np.ndarray, chi2: np.ndarray, normal: np.ndarray) -> None:
+    """To the upper triangle of the flat 6x7 normal equations. Rows that are held as tuples stay in registers."""
+    for k in range(len(chi2)):
+        weight, r = robust_weight(chi2[k]), design[k]
+        first = r[0, 0], r[0, 1], r[0, 2], r[0, 3], r[0, 4], r[0, 5], r[0, 6]
+        second = r[1, 0], r[1, 1], r[1, 2], r[1, 3], r[1, 4], r[1, 5], r[1, 6]
+        for i in range(6):
+            for j in range(i, 7):
+                normal[7 * i + j] += weight * first[i] * first[j] + weight * second[i] * second[j]

@@ -7,7 +7,7 @@ during the whole readout: its rate of steps, times `CameraModel.readout_s`.
 import numpy as np
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part
 from capsule_pose_ros.vision.view import pixel_grid, pixel_rays
 
 TABLE_CELL_PX = 4
@@ -24,11 +24,16 @@ class RowTimes:
 
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
         rows = camera.project(cell_rays(view))[..., 1]
+        self._view = view
         self.table = np.clip((rows + 0.5) / camera.height - 0.5, -0.5, 0.5)
 
     def at(self, pixels: np.ndarray) -> np.ndarray:
         """(n,), for pixels (n, 2) of the view."""
         return _look_up(self.table, np.array(pixels, float, order="C"))
+
+    def shifts_px(self, points_m: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+        """How far (n, 2) a sweep displaces points (n, 3) in the camera's frame."""
+        return self.at(self._view.project(points_m))[:, None] * flows_px(self._view, points_m, sweep)
 
 
 def flows_px(view: CameraModel, points_m: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -36,14 +41,14 @@ def flows_px(view: CameraModel, points_m: np.ndarray, steps: np.ndarray) -> np.n
     return view.fx * _flows(np.array(points_m, float, order="C"), np.full((len(points_m), 6), steps, float))
 
 
-@kernel
+@kernel_part
 def cell_at(table: np.ndarray, x: float, y: float) -> tuple[int, int]:
     """The column and row of a table of cells that are nearest to a pixel of the view."""
     column, row = int(x / TABLE_CELL_PX), int(y / TABLE_CELL_PX)
     return min(max(column, 0), table.shape[1] - 1), min(max(row, 0), table.shape[0] - 1)
 
 
-@kernel
+@kernel_part
 def flow(x: float, y: float, nearness: float, step: np.ndarray) -> tuple[float, float]:
     """How a small pose step changes the slopes (x, y) of a point at that inverse depth."""
     across = (step[0] - x * step[2]) * nearness - x * y * step[3] + (1 + x * x) * step[4] - y * step[5]

@@ -1,5 +1,7 @@
 """Takes the lens out of an image: everything downstream sees a plain pinhole view."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -61,35 +63,54 @@ def poselib_camera(view: CameraModel) -> dict[str, object]:
     }
 
 
+class Taps(NamedTuple):
+    """For each pixel of a view: 1 if the image `shows` it, and which four of its pixels lie around it.
+
+    `starts` is the flat index of the upper left one, and `shares` (2, ...) the way across and down from it in 256ths.
+    """
+
+    shows: np.ndarray
+    starts: np.ndarray
+    shares: np.ndarray
+
+
 class Rectifier:
-    """Resamples images of `camera` into the pinhole `view`. `valid` marks the pixels that the camera covers."""
+    """Resamples images of `camera` into the pinhole `view`. `valid` marks the pixels that the camera covers.
+
+    Bilinear sampling would skip pixels of a much sharper camera and keep their noise. So the `taps` are of the image
+    after so many `halvings`, each of which drops an odd last row or column.
+    """
 
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
-        # Bilinear sampling would skip pixels of a much sharper camera and keep their noise, so halve it first.
-        self._sizes = []
-        while min(camera.fx / view.fx, camera.fy / view.fy) >= 2:
-            camera = camera.resized(camera.width // 2, camera.height // 2)
-            self._sizes.append((camera.width, camera.height))
+        self.halvings = max(int(min(camera.fx / view.fx, camera.fy / view.fy)).bit_length() - 1, 0)
+        self._size = np.array([camera.width, camera.height]) >> self.halvings
         self._rays = pixel_rays(view, pixel_grid(view.width, view.height))
-        self.valid = sees(camera, self._rays)
+        self.valid = sees(camera, self._rays) & self._is_inside(self._pixels(camera))
         self.use(camera)
 
     def use(self, lens: CameraModel) -> None:
         """Goes on with a corrected calibration of the same camera."""
-        pixels = (lens.resized(*self._sizes[-1]) if self._sizes else lens).project(self._rays).astype(np.float32)
+        pixels = self._pixels(lens)
         pixels[~self.valid] = -8.0
-        self._columns, self._rows = pixels.transpose(2, 0, 1).copy()
+        self._columns, self._rows = planes = pixels.transpose(2, 0, 1).copy()
+        steps = np.rint(256 * planes).astype(np.int32)
+        x, y = steps >> 8
+        shows = (x >= 0) & (x < self._size[0] - 1) & (y >= 0) & (y < self._size[1] - 1)
+        self.taps = Taps(
+            shows.view(np.uint8), (shows * (y * self._size[0] + x)).astype(np.uint32), steps.astype(np.uint8)
+        )
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        return self.remapped(self.shrunk(image))
+        for _ in range(self.halvings):
+            height, width = len(image) // 2, image.shape[1] // 2
+            image = cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+        return cv2.remap(image, self._columns, self._rows, cv2.INTER_LINEAR)
 
-    def shrunk(self, image: np.ndarray) -> np.ndarray:
-        for size in self._sizes:
-            image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        return image
+    def _pixels(self, lens: CameraModel) -> np.ndarray:
+        return ((lens.project(self._rays) + 0.5) / 2**self.halvings - 0.5).astype(np.float32)
 
-    def remapped(self, shrunk: np.ndarray, outside: float = 0.0) -> np.ndarray:
-        return cv2.remap(shrunk, self._columns, self._rows, cv2.INTER_LINEAR, borderValue=(outside,) * 3)
+    def _is_inside(self, pixels: np.ndarray) -> np.ndarray:
+        return ((pixels >= 0) & (pixels <= self._size - 1)).all(axis=-1)
 
 
 def sees(camera: CameraModel, rays: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ import pytest
 import capsule_pose_ros
 
 PACKAGE = Path(capsule_pose_ros.__file__).parent
+DECORATORS = {"kernel", "kernel_part"}
 INNER = "from capsule_pose_ros.runtime.kernel import kernel\n@kernel\ndef inner(): return {}"
 OUTER = "from capsule_pose_ros.runtime.inner import inner, kernel\n@kernel\ndef outer(): return inner()"
 CALL = "from capsule_pose_ros.runtime.outer import outer\n{}\nprint(outer(), len(outer.stats.cache_hits))"
@@ -83,7 +84,7 @@ def test_kernels_read_only_globals_whose_change_renews_the_cache():
     assert hashed == {path for path in PACKAGE.rglob("*.py") if "@kernel" in path.read_text()}
     for path in hashed:
         body = ast.parse(path.read_text()).body
-        kernels = [node for node in body if "kernel" in map(ast.unparse, getattr(node, "decorator_list", ()))]
+        kernels = [node for node in body if DECORATORS & {*map(ast.unparse, getattr(node, "decorator_list", ()))}]
         lines = (line for function in kernels for line in function.body)
         used = {node.id for line in lines for node in ast.walk(line) if isinstance(node, ast.Name)}
         for node in body:
