@@ -1,5 +1,6 @@
 """Runs nodes' callbacks with little delay, and their services in a thread, so that a slow request holds up no frame."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -73,7 +74,7 @@ class QuickExecutor(SingleThreadedExecutor):
             )
 
             while not must_leave():
-                timeout_ns = _run_due(timers)
+                timeout_ns = _run_due(timers, self._own_nodes[0])
                 wait_set.clear_entities()
                 for _, subscription in subscriptions:
                     wait_set.add_subscription(subscription.handle)
@@ -92,15 +93,17 @@ class QuickExecutor(SingleThreadedExecutor):
 
     def _deliver(self, subscription: Subscription) -> None:
         """After a change the subscription may be gone. If it is not, its message waits for the next wait set."""
-        if not self._has_changed and (taken := take(subscription)):
+        if not self._has_changed and (taken := getattr(subscription, "taker", take)(subscription)):
             wants_info = subscription._callback_type is Subscription.CallbackType.WithMessageInfo
             subscription.callback(*taken[: 1 + wants_info])
 
 
-def _run_due(timers: list[tuple[LeanNode, Timer]]) -> int:
+def _run_due(timers: list[tuple[LeanNode, Timer]], first: LeanNode) -> int:
     """Returns the nanoseconds to wait: none if a timer has run, since that took time and may have set another."""
     timeout_ns = LONGEST_WAIT_NS
     for node, timer in timers:
+        if first.timers_wait_until_s and (held_s := first.timers_wait_until_s - time.monotonic()) > 0:
+            return min(timeout_ns, int(held_s * 1e9))
         if (left_ns := timer.handle.time_until_next_call()) is None:
             continue
         if left_ns <= 0:

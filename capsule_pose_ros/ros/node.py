@@ -16,6 +16,7 @@ from rclpy.timer import Timer
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 PATIENCE_S = 0.2
+Taker = Callable[[Subscription], tuple[Any, Mapping[str, Any]] | None]
 
 
 def best_effort(depth: int) -> QoSProfile:
@@ -33,12 +34,14 @@ class LeanNode(Node):
     """Leaves out rclpy's default QoS event handlers: its executor visits every one of them for every message.
 
     Services run in a thread of their own. They take `lock` to touch what the other callbacks use. The nodes `beside`
-    this one are run with it.
+    this one are run with it. A node that expects an urgent message can hold up its timers, and theirs, by setting
+    `timers_wait_until_s` on `time.monotonic`'s clock.
     """
 
     def __init__(self, name: str, **options: Any) -> None:
         self.lock = threading.RLock()
         self.beside: list[LeanNode] = []
+        self.timers_wait_until_s = 0.0
         super().__init__(name, **options)
 
     def publisher(self, kind: type, topic: str, qos: QoSProfile | int = 10) -> Publisher:
@@ -46,10 +49,19 @@ class LeanNode(Node):
         return self.create_publisher(kind, topic, qos, event_callbacks=events)
 
     def subscribe(
-        self, kind: type, topic: str, callback: Callable[..., None], qos: QoSProfile | int, raw: bool = False
+        self,
+        kind: type,
+        topic: str,
+        callback: Callable[..., None],
+        qos: QoSProfile | int,
+        raw: bool = False,
+        taker: Taker = take,
     ) -> Subscription:
+        """`QuickExecutor` takes its messages with `taker`."""
         events = SubscriptionEventCallbacks(use_default_callbacks=False)
-        return self.create_subscription(kind, topic, callback, qos, event_callbacks=events, raw=raw)
+        subscription = self.create_subscription(kind, topic, callback, qos, event_callbacks=events, raw=raw)
+        subscription.taker = taker
+        return subscription
 
     def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
         """A timer that keeps running while simulated time stands still."""
@@ -87,9 +99,9 @@ class PatientSubscription:
     """Reliable, so that large images arrive whole, until a publisher turns up that offers only best effort."""
 
     def __init__(
-        self, node: LeanNode, kind: type, topic: str, callback: Callable[..., None], depth: int, raw: bool = False
+        self, node: LeanNode, kind: type, topic: str, callback: Callable[..., None], depth: int, **options: Any
     ) -> None:
-        self._node, self._subscribe = node, partial(node.subscribe, kind, topic, callback, raw=raw)
+        self._node, self._subscribe = node, partial(node.subscribe, kind, topic, callback, **options)
         self._subscription, self._topic, self._depth = self._subscribe(depth), node.resolve_topic_name(topic), depth
         self._timer = node.every(PATIENCE_S, self._look)
 

@@ -20,6 +20,7 @@ from capsule_pose_ros.formats.stereo import rectified_T_camera
 from capsule_pose_ros.ros import cdr
 from capsule_pose_ros.ros.cadence import Rate
 from capsule_pose_ros.ros.messages import byte_array, header, info_message
+from capsule_pose_ros.ros.native_image import publish_image
 from capsule_pose_ros.ros.nodes.camera_setup import Lens
 from capsule_pose_ros.ros.nodes.graph_node import GraphNode
 from capsule_pose_ros.ros.parameters import CameraParameters
@@ -65,7 +66,7 @@ class CameraEye:
 
     def publish_image(self, stamp_ns: int, image_bgr: np.ndarray, jpeg: bytes | None) -> None:
         if self.images.get_subscription_count():
-            self.images.publish(cdr.image(stamp_ns, self._frame_id, image_bgr))
+            publish_image(self.images, stamp_ns, self._frame_id, image_bgr)
         # A camera without JPEGs leaves their topic to a node that compresses its images.
         if jpeg and not self._jpegs:
             self._jpegs = self._node.publisher(CompressedImage, f"{self.images.topic_name}/compressed", IMAGE_QUEUE)

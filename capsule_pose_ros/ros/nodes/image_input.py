@@ -1,5 +1,6 @@
 """The images that `pose_node` gets: raw or compressed, from one camera or two, over DDS or from its own process."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -12,27 +13,32 @@ from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.formats import topics
 from capsule_pose_ros.formats.messages import frame_from_message, stamp_ns
-from capsule_pose_ros.ros.node import PatientSubscription
+from capsule_pose_ros.ros.native_image import TakenImage, take_image
+from capsule_pose_ros.ros.node import PatientSubscription, take
 from capsule_pose_ros.ros.nodes.graph_node import DIAGNOSTICS_PERIOD_S, GraphNode
 from capsule_pose_ros.ros.nodes.pairing import EYES, LEFT, Pair, Pairing
 from capsule_pose_ros.ros.parameters import PoseParameters
 
-# How long an image waits for the other camera's. A 720p image takes 3 ms to arrive.
+# How long an image waits for the other camera's. A 720p image takes up to 3 ms to arrive.
 TWIN_WAIT_S = 0.01
-Picture: TypeAlias = Image | CompressedImage | np.ndarray
+# An image that seems to have been longer on its way may come from a host whose clock differs.
+MAX_TRANSIT_S = 0.005
+Message: TypeAlias = TakenImage | Image | CompressedImage
+Picture: TypeAlias = Message | np.ndarray
 
 
 class ImageInput:
     """Hands each frame to `on_frame`. The right camera's images count while `is_stereo` says so.
 
     `is_familiar` tells that the frame continues the stream of the one before: same publisher, no other beside it.
-    `skipped` counts the left images that newer ones have replaced since that frame.
+    `skipped` counts the left images that newer ones have replaced since that frame. `transit_s` is how long the newest
+    image took from its publisher.
     """
 
     def __init__(
         self, node: GraphNode[PoseParameters], on_frame: Callable[[Pair], None], is_stereo: Callable[[], bool]
     ) -> None:
-        self.is_familiar, self.skipped = False, 0
+        self.is_familiar, self.skipped, self.transit_s = False, 0, 0.0
         self._on_frame, self._is_stereo = on_frame, is_stereo
         self._pairing = Pairing[Picture]()
         self._wait = node.every(TWIN_WAIT_S, self._give_up)
@@ -55,7 +61,8 @@ class ImageInput:
         elif self._wait.is_canceled():
             self._wait.reset()
 
-    def _on_message(self, eye: int, image: Image | CompressedImage, skipped: int | None) -> None:
+    def _on_message(self, eye: int, image: Message, skipped: int | None, sent_ns: int) -> None:
+        self.transit_s = min(max((time.time_ns() - sent_ns) * 1e-9, 0.0), MAX_TRANSIT_S)
         self.is_familiar &= skipped is not None
         self.skipped += (skipped or 0) * (eye == LEFT)
         self.offer(eye, stamp_ns(image.header.stamp), image)
@@ -76,10 +83,13 @@ class ImageInput:
 
 
 class _Eye:
-    """`on_image` also gets the number of images that were skipped, or None if another publisher may have sent it."""
+    """Gives each image to `on_image`, with the number that were skipped and the publisher's time of sending.
+
+    That number is None if another publisher may have sent the image.
+    """
 
     def __init__(
-        self, node: GraphNode[PoseParameters], topic: str, on_image: Callable[[Any, int | None], None]
+        self, node: GraphNode[PoseParameters], topic: str, on_image: Callable[[Message, int | None, int], None]
     ) -> None:
         self._node, self._topic, self._on_image = node, node.resolve_topic_name(topic), on_image
         self._subscribe(self._wants_compressed())
@@ -100,13 +110,14 @@ class _Eye:
     def _subscribe(self, compressed: bool) -> None:
         kind, self._watched = (CompressedImage, f"{self._topic}/compressed") if compressed else (Image, self._topic)
         self._is_compressed, self._note, self._number = compressed, self._node.rivals.watch(self._watched), 0
-        self.subscription = PatientSubscription(self._node, kind, self._watched, self._on_message, 1)
+        taker = take if compressed else take_image
+        self.subscription = PatientSubscription(self._node, kind, self._watched, self._on_message, 1, taker=taker)
 
-    def _on_message(self, image: Image | CompressedImage, info: Mapping[str, Any]) -> None:
+    def _on_message(self, image: Message, info: Mapping[str, Any]) -> None:
         self._note(info)
         last, self._number = self._number, info["publication_sequence_number"] or 0
         is_same = 0 < last < self._number and self.subscription.publishers == 1
-        self._on_image(image, self._number - last - 1 if is_same else None)
+        self._on_image(image, self._number - last - 1 if is_same else None, info["source_timestamp"])
 
 
 def decode(pair: Pair, camera: CameraModel, right: RightCamera | None) -> tuple[Frame, str]:
