@@ -89,6 +89,8 @@
     position_sigma_floor_m: 0.0
     # For a filter: its square is added to the rotation's variances.
     rotation_sigma_floor_rad: 0.0
+    # Whether to warm the caches just before each frame, which spends CPU to cut the latency.
+    rehearse: true
     # Which images to take. auto: compressed ones if nobody publishes raw ones.
     image_transport: "auto"
 

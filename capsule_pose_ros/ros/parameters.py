@@ -99,6 +99,9 @@ class PoseParameters(SharedParameters):
     publish_pose_tf: bool = parameter(True, "False leaves the pose's transform to a filter, and keeps the mounting's.")
     position_sigma_floor_m: float = parameter(0.0, "For a filter: its square is added to the position's variances.")
     rotation_sigma_floor_rad: float = parameter(0.0, "For a filter: its square is added to the rotation's variances.")
+    rehearse: bool = parameter(
+        True, "Whether to warm the caches just before each frame, which spends CPU to cut the latency.", settable=True
+    )
     image_transport: str = parameter(
         "auto",
         "Which images to take. auto: compressed ones if nobody publishes raw ones.",

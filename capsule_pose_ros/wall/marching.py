@@ -31,7 +31,7 @@ def march(values: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray
         rows[new], count = np.arange(count, count + len(new)), count + len(new)
         seam = {vertices[row].tobytes(): rows[row] for row in final}
         all_vertices.append(vertices[new])
-        all_faces.append(rows[faces])
+        all_faces.append(rows.take(faces))
     return np.concatenate(all_vertices), np.concatenate(all_faces)
 
 

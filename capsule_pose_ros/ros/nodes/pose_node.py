@@ -1,6 +1,7 @@
 """`pose_node`: the newest image in, and its pose out if that passes the gates."""
 
 import math
+import os
 import statistics
 import time
 from functools import lru_cache
@@ -33,6 +34,7 @@ from capsule_pose_ros.ros.nodes.map_display import MapDisplay
 from capsule_pose_ros.ros.nodes.pairing import Pair
 from capsule_pose_ros.ros.nodes.pose_output import PoseOutput
 from capsule_pose_ros.ros.nodes.prior_input import CONTRADICTS, PriorInput
+from capsule_pose_ros.ros.nodes.rehearsal import Rehearsal
 from capsule_pose_ros.ros.nodes.stamps import WRONG_AGE, HiddenDelay, StampGate
 from capsule_pose_ros.ros.nodes.status import State, Status
 from capsule_pose_ros.ros.origin import NO_ORIGIN, Origin, OriginWatch
@@ -75,6 +77,7 @@ class PoseNode(GraphNode[PoseParameters]):
         self._origins = OriginWatch(self)
         self._calibration = CalibrationInput(self, self._use_cameras)
         self._prior = PriorInput(self)
+        self._rehearsal = Rehearsal(self, self._rehearse)
         self.images = ImageInput(self, self._on_frame, self._is_stereo)
         self.create_service(Trigger, "capsule/reset", self._reset)
         self.create_service(Trigger, "capsule/save_model", self._save_model)
@@ -91,6 +94,12 @@ class PoseNode(GraphNode[PoseParameters]):
         self._status.report_frame(pair.stamp_ns, arrived_s, state, reason)
         if state in (State.TRACKING, State.LOST):
             self._output.follow_rate(pair.stamp_ns, self.images.skipped)
+        self._rehearsal.follow(arrived_s - self.images.transit_s)
+
+    def _rehearse(self) -> None:
+        self._calibration.update()
+        if self.settings.rehearse and self._status.state is State.TRACKING:
+            self._localizer.rehearse()
 
     def _admit(self, stamp: int) -> tuple[State, str] | None:
         """Why this image must not reach the localizer, if it must not.
@@ -147,6 +156,8 @@ class PoseNode(GraphNode[PoseParameters]):
             self._recent["latency_ms"].append((now_ns - estimate.stamp_ns) * 1e-6)
             self._poses.count()
             self._display.trail.add(estimate.stamp_ns, self._world_frame_id, pose)
+            # A subscriber that Linux has woken on this core would wait for all the work that follows.
+            os.sched_yield()
         return pose
 
     def _follow_map(self, estimate: Localization) -> None:
