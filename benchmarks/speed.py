@@ -70,9 +70,10 @@ def googlenet() -> Contender:
     return run
 
 
-def filmed(name: str, frames: int, folder: str) -> dict:
+def filmed(name: str, seconds: float, folder: str) -> dict:
     capsule, path = SimulatedCapsule(name, seed=1002), Path(folder, f"{name}.npy")
-    np.save(path, np.stack([frame.image_bgr for frame in capsule.frames(capsule.stamps_ns(frames))]))
+    frames = capsule.frames(capsule.stamps_ns(round(seconds * capsule.rate_hz)))
+    np.save(path, np.stack([frame.image_bgr for frame in frames]))
     return {"clip": str(path), "camera": astuple(capsule.camera)[:8], "period_ns": round(1e9 / capsule.rate_hz)}
 
 
@@ -93,8 +94,9 @@ def main() -> None:
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT")
     parser.add_argument("--no-googlenet", action="store_true", help="leave out the paper's network, which needs torch")
     parser.add_argument("--cameras", nargs="+", default=["naneye", "potensic"])
-    parser.add_argument("--frames", type=int, default=200, help="of each turn, at the camera's rate")
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=10, help="of the video that each turn localizes")
+    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--tight", action="store_true", help="leave out the rows with pauses, which take longest")
     options = parser.parse_args()
     network = {} if options.no_googlenet else {NETWORK: googlenet()}
     with ExitStack() as stack:
@@ -104,10 +106,11 @@ def main() -> None:
         print("| Frames | Method | With a pose | Median, ms | p99, ms | Median over ours | p99 over ours |")
         print("|---|---|--:|--:|--:|--:|--:|")
         for camera in options.cameras:
-            clip = filmed(camera, options.frames, folder)
+            clip = filmed(camera, options.seconds, folder)
             for name, mode in MODES.items():
                 contenders = versions | (network if mode is TRACKED else {})
-                compare(f"{camera}, {name}", contenders, clip | mode, options.turns)
+                if not (options.tight and mode["pause_s"]):
+                    compare(f"{camera}, {name}", contenders, clip | mode, options.turns)
     print("\nAfter a pause, the time ends when the pose is known. Otherwise it is that of the whole call.")
 
 

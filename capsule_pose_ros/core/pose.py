@@ -11,6 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from capsule_pose_ros.core.errors import InputError
 
+UNTURNED = np.eye(3)
+
 
 @dataclass(frozen=True, eq=False)
 class Pose:
@@ -25,7 +27,7 @@ class Pose:
 
     @staticmethod
     def identity() -> Pose:
-        return Pose(np.eye(3), np.zeros(3))
+        return Pose(UNTURNED.copy(), np.zeros(3))
 
     @staticmethod
     def from_quat(position_m: ArrayLike, quat_xyzw: ArrayLike) -> Pose:
@@ -42,7 +44,9 @@ class Pose:
     @property
     def matrix(self) -> np.ndarray:
         """3x4: the rotation, then the position."""
-        return np.concatenate([self.rotation, self.position_m[:, None]], axis=1)
+        matrix = np.empty((3, 4))
+        matrix[:, :3], matrix[:, 3] = self.rotation, self.position_m
+        return matrix
 
     @property
     def quat_xyzw(self) -> np.ndarray:
@@ -62,7 +66,7 @@ class Pose:
         return Rotation.from_matrix(self.rotation).as_rotvec()
 
     def inverse(self) -> Pose:
-        return Pose(np.ascontiguousarray(self.rotation.T), -self.position_m.dot(self.rotation))
+        return Pose(self.rotation.T.copy(), -self.position_m.dot(self.rotation))
 
     def orthonormal(self) -> Pose:
         """Without the rounding errors that a long chain of products leaves in the rotation."""

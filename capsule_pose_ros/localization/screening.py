@@ -8,6 +8,7 @@ import numpy as np
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.localization.liveness import Liveness
 from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.vision.filters import sampled_grey
 from capsule_pose_ros.vision.fixed_pattern import FixedPattern
 from capsule_pose_ros.vision.picture import Picture
 
@@ -29,7 +30,7 @@ SCREEN = ScreenSettings()
 
 def is_blurred(image_bgr: np.ndarray) -> bool:
     """Only explains a refusal: bare wall can look like this too, and still be localized."""
-    grey = cv2.resize(cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY), (32, 32), interpolation=cv2.INTER_AREA)
+    grey = cv2.resize(sampled_grey(image_bgr, 256, 256), (32, 32), interpolation=cv2.INTER_AREA)
     return bool(np.abs(cv2.Laplacian(grey, cv2.CV_16S)[1:-1, 1:-1]).mean() < SCREEN.min_sharpness * grey.mean())
 
 

@@ -12,9 +12,10 @@ from numba.core.event import Event, Listener, install_listener
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.rest import CodecRest, NoiseRenewal
-from capsule_pose_ros.localization.screening import Screen
+from capsule_pose_ros.localization.screening import Screen, is_blurred
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.map.viewpoints import Viewpoints
+from capsule_pose_ros.runtime.kernel import read_only
 from capsule_pose_ros.tracking.alignment import FINE, Aligner
 from capsule_pose_ros.tracking.contraction import fit_contraction
 from capsule_pose_ros.tracking.forecast import Forecast
@@ -68,11 +69,12 @@ def _call_kernels(mapping: bool) -> None:
     build_pyramid(blank, Rectifier(VIEW, VIEW.resized(VIEW.width // 2, VIEW.height // 2)))
     picture.warped_onto(picture)
     Screen().usable(blank, 0.0)
+    is_blurred(blank)
     NoiseRenewal().follow(change := picture.change_to(picture))
     CodecRest().follow(change)
     Viewpoints(np.zeros((0, 3, 4)), 1.0).covariance(Pose.identity())
     add_steps(picture.grey, np.zeros((2, BANDS, VIEW.width), np.float32))
-    subtract_stripes(blank, np.zeros((BANDS, VIEW.width), np.int16))
+    subtract_stripes(read_only(blank), np.zeros((BANDS, VIEW.width), np.int16))
     points_m, matches = np.tile(np.eye(3, dtype=np.float32) + 1, (2, 1)), matches_at(np.zeros((6, 2)), 1.0)
     sweep, rows = Sweep(replace(VIEW, readout_s=1.0), VIEW), np.arange(len(matches))
     forecast = Forecast(sweep, wall=SeenWall(rows, points_m, points_m, np.ones(len(rows)), points_m))

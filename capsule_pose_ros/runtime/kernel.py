@@ -97,6 +97,13 @@ def kernel_part(function: Function) -> Function:
     return _compiled(function, is_part=True)
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """For an array of the caller's, which may be strided or read-only: one compiled kernel then serves all kinds."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def _compiled(function: Function, is_part: bool) -> Function:
     config: Any = numba.config
     options: dict[str, Any] = {"forceinline": is_part, "_nrt": not is_part, "fastmath": FAST_MATH}

@@ -1,10 +1,35 @@
-"""Gaussian filters for kernels to call. They agree with OpenCV's, whose calls cost more than such small images do."""
+"""Filters that every frame goes through. They agree with OpenCV's, which are slower on such small images."""
 
+import cv2
 import numpy as np
 
-from capsule_pose_ros.runtime.kernel import kernel, kernel_part
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part, read_only
 
 f32 = np.float32
+
+
+def sampled_grey(image_bgr: np.ndarray, width: int, height: int) -> np.ndarray:
+    """At that size. It skips pixels, and so keeps their noise."""
+    if image_bgr.shape[:2] == (height, width):
+        return cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY)
+    return _sampled_grey(read_only(image_bgr), width, height)
+
+
+@kernel
+def _sampled_grey(image_bgr: np.ndarray, width: int, height: int) -> np.ndarray:
+    out, line, starts = np.empty((height, width), np.uint8), np.empty(4 * width, np.uint8), np.empty(width, np.uint32)
+    rows, one = image_bgr.reshape(len(image_bgr), -1), np.uint64(1)
+    for x in range(width):
+        starts[x] = 3 * (x * image_bgr.shape[1] // width)
+    for y in range(height):
+        row = rows[y * len(rows) // height]
+        for x in range(width):
+            at = np.uint64(starts[x])
+            line[4 * x], line[4 * x + 1], line[4 * x + 2] = row[at], row[at + one], row[at + one + one]
+        for x in range(width):
+            blue, green, red = np.int32(line[4 * x]), np.int32(line[4 * x + 1]), np.int32(line[4 * x + 2])
+            out[y, x] = np.int32(3735 * blue + 19235 * green + 9798 * red + (1 << 14)) >> 15
+    return out
 
 
 @kernel

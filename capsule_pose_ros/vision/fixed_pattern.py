@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.runtime.kernel import kernel, read_only
+from capsule_pose_ros.vision.filters import sampled_grey
 
 # A column's offset depends on the grey level, so it is learned for each of this many bands of levels.
 BANDS = 8
@@ -84,7 +85,7 @@ class FixedPattern:
         return self.masked(self.unstriped(image_bgr))
 
     def unstriped(self, image_bgr: np.ndarray) -> np.ndarray:
-        return image_bgr if self._offsets is None else subtract_stripes(np.ascontiguousarray(image_bgr), self._offsets)
+        return image_bgr if self._offsets is None else subtract_stripes(read_only(image_bgr), self._offsets)
 
     def masked(self, image_bgr: np.ndarray) -> np.ndarray:
         return image_bgr if self._mask is None else cv2.copyTo(image_bgr, self._mask)
@@ -95,7 +96,7 @@ class FixedPattern:
             return
         step = max(min(image_bgr.shape[:2]) // (2 * PATTERN.cells_px), 1)
         size = image_bgr.shape[1] // step, image_bgr.shape[0] // step
-        grey = cv2.cvtColor(cv2.resize(image_bgr, size, interpolation=cv2.INTER_NEAREST), cv2.COLOR_BGR2GRAY)
+        grey = sampled_grey(image_bgr, *size)
         cells = cv2.resize(grey, (PATTERN.cells_px,) * 2).astype(np.float32)
         if not self._is_new(cells):
             return
@@ -175,13 +176,15 @@ def add_steps(grey: np.ndarray, steps: np.ndarray) -> None:
 
 @kernel
 def subtract_stripes(image_bgr: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    out = np.empty_like(image_bgr)
-    for y in range(len(out)):
-        row, out_row = image_bgr[y].reshape(-1), out[y].reshape(-1)
-        for x in range(np.uint32(out.shape[1])):
-            blue, green, red = np.int32(row[3 * x]), np.int32(row[3 * x + 1]), np.int32(row[3 * x + 2])
-            offset = offsets[BAND_OF_LEVEL[np.uint32((blue + 5 * green + 2 * red) >> 3)], x]
-            out_row[3 * x] = min(max(blue - offset, 0), 255)
-            out_row[3 * x + 1] = min(max(green - offset, 0), 255)
-            out_row[3 * x + 2] = min(max(red - offset, 0), 255)
-    return out
+    (height, width), i16 = image_bgr.shape[:2], np.int16
+    out, rows = np.empty((height, 3 * width), np.uint8), image_bgr.reshape(height, -1)
+    levels, spread = np.empty(width, np.uint8), np.empty(3 * width, np.int16)
+    for y in range(height):
+        # Three loops, because the arithmetic vectorizes only without the look-ups.
+        for x in range(width):
+            levels[x] = np.uint16(rows[y, 3 * x] + 5 * rows[y, 3 * x + 1] + 2 * rows[y, 3 * x + 2]) >> 3
+        for x in range(width):
+            spread[3 * x] = spread[3 * x + 1] = spread[3 * x + 2] = offsets[BAND_OF_LEVEL[levels[x]], x]
+        for x in range(3 * width):
+            out[y, x] = min(max(i16(i16(rows[y, x]) - spread[x]), i16(0)), i16(255))
+    return out.reshape(height, width, 3)

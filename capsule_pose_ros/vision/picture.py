@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from capsule_pose_ros.runtime.kernel import kernel
-from capsule_pose_ros.vision.filters import blurred, halved
+from capsule_pose_ros.vision.filters import blurred, halved, sampled_grey
 from capsule_pose_ros.vision.view import pixel_grid
 
 BLOCKS = 8
@@ -52,10 +52,8 @@ class Picture(NamedTuple):
     @staticmethod
     def from_bgr(image_bgr: np.ndarray, mask: np.ndarray | None = None) -> Picture:
         """The band is left blank where `mask`, of any size, is 0."""
-        size = tuple(max(side // max(round(side / SIDE_PX), 1), 8 * BLOCKS) for side in image_bgr.shape[1::-1])
-        if size != image_bgr.shape[1::-1]:
-            image_bgr = cv2.resize(image_bgr, size, interpolation=cv2.INTER_NEAREST)
-        grey = cv2.cvtColor(image_bgr, cv2.COLOR_BGR2GRAY)
+        height, width = [max(side // max(round(side / SIDE_PX), 1), 8 * BLOCKS) for side in image_bgr.shape[:2]]
+        grey = sampled_grey(image_bgr, width, height)
         band = _band(grey)
         if mask is not None:
             band *= cv2.resize(mask, band.shape[::-1], interpolation=cv2.INTER_NEAREST)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from capsule_pose_ros.runtime.kernel import kernel, kernel_part
+from capsule_pose_ros.runtime.kernel import kernel, kernel_part, read_only
 from capsule_pose_ros.vision.filters import blurred, doubled, halved
 from capsule_pose_ros.vision.view import Rectifier
 
@@ -57,14 +57,11 @@ def build_pyramid(image_bgr: np.ndarray, rectify: Rectifier | None = None) -> np
     It is of the view, which the image is already unless `rectify` is given. Glints, clipped pixels and black borders
     are `MASKED`, and leave no halo in their neighbours.
     """
-    colours = np.ascontiguousarray(image_bgr).view()
-    # One compiled kernel then serves every caller's image.
-    colours.flags.writeable = False
+    colours = read_only(image_bgr)
     if not rectify:
         return _band_pass(cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS))
     if rectify.halvings:
-        colours = _shrunk(colours, rectify.halvings)
-        colours.flags.writeable = False
+        colours = read_only(_shrunk(colours, rectify.halvings))
     return _band_pass(_rectified_logs(_grey_of_wall(colours), *rectify.taps))
 
 
@@ -74,24 +71,27 @@ def _shrunk(image_bgr: np.ndarray, halvings: int) -> np.ndarray:
     factor, rows = 1 << halvings, image_bgr.reshape(len(image_bgr), -1)
     height, width = len(image_bgr) >> halvings, image_bgr.shape[1] >> halvings
     out, length = np.empty((height, 3 * width), np.uint8), 3 * width * factor
-    columns, squares = np.zeros(length + 3 * factor, np.uint16), np.empty(length, np.uint32)
-    stride, shift, one = np.uint64(3 * factor), np.uint64(2 * halvings & 31), np.uint64(1)
+    sums, spare = np.zeros(length + 3 * factor, np.uint16), np.zeros(length + 3 * factor, np.uint16)
+    means, shift = np.empty(length, np.uint8), np.uint16(2 * halvings & 15)
+    stride, one = np.uint64(3 * factor), np.uint64(1)
     for y in range(height):
         for x in range(length):
-            columns[x], squares[x] = 0, factor * factor // 2
+            sums[x] = factor // 2
         for row in range(y * factor, (y + 1) * factor, 2):
             upper, lower = rows[row], rows[row + 1]
             for x in range(length):
-                columns[x] += np.uint16(upper[x]) + np.uint16(lower[x])
+                sums[x] += np.uint16(upper[x]) + np.uint16(lower[x])
         # To sum the square at every column vectorizes, and so is quicker than to sum only those that are needed.
-        for start in range(0, 3 * factor, 6):
-            part = columns[start:]
+        for done in range(halvings):
+            beside = sums[3 << done :]
             for x in range(length):
-                squares[x] += np.uint32(part[x]) + np.uint32(part[x + 3])
+                spare[x] = sums[x] + beside[x]
+            sums, spare = spare, sums
+        for x in range(length):
+            means[x] = sums[x] >> shift
         for x in range(width):
             at = np.uint64(x) * stride
-            blue, green, red = squares[at] >> shift, squares[at + one] >> shift, squares[at + one + one] >> shift
-            out[y, 3 * x], out[y, 3 * x + 1], out[y, 3 * x + 2] = blue, green, red
+            out[y, 3 * x], out[y, 3 * x + 1], out[y, 3 * x + 2] = means[at], means[at + one], means[at + one + one]
     return out.reshape(height, width, 3)
 
 

@@ -179,6 +179,7 @@ from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 
 capsule = SimulatedCapsule(seed=503)
 frames = list(capsule.frames(capsule.stamps_ns(5)))
+frames[2].image_bgr.flags.writeable = False
 localizer = Localizer(read_model("phantom"), capsule.camera)
 with install_recorder("numba:compiler_lock") as events:
     assert [localizer.localize(frame) for frame in frames][-1].fix

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from capsule_pose_ros.core.camera import CameraModel
-from capsule_pose_ros.vision.filters import blurred, doubled, halved
+from capsule_pose_ros.vision.filters import blurred, doubled, halved, sampled_grey
 from capsule_pose_ros.vision.picture import BLOCKS, Picture
 from capsule_pose_ros.vision.pyramid import LEVELS, MASKED, build_pyramid, pyramid_level
 from capsule_pose_ros.vision.view import Rectifier, working_view
@@ -20,6 +20,13 @@ def test_the_filters_agree_with_opencv(shape):
     np.testing.assert_allclose(blurred(image, 0.25), cv2.GaussianBlur(image, (3, 3), 0), atol=1e-6)
     np.testing.assert_allclose(halved(image), cv2.pyrDown(image), atol=1e-6)
     np.testing.assert_allclose(doubled(image), cv2.pyrUp(image), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [(256, 240), (64, 64), (1280, 720)])
+def test_sampling_agrees_with_opencv(size):
+    image = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)[:, ::-1]
+    expected = cv2.cvtColor(cv2.resize(image, size, interpolation=cv2.INTER_NEAREST), cv2.COLOR_BGR2GRAY)
+    assert np.abs(sampled_grey(image, *size).astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize(
