@@ -9,7 +9,6 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
-from skimage.measure import marching_cubes
 
 from capsule_pose_ros.core.errors import InputError
 from capsule_pose_ros.core.pose import Pose, unit
@@ -20,6 +19,7 @@ from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches
 from capsule_pose_ros.wall.colours import texture_colours
+from capsule_pose_ros.wall.marching import march
 from capsule_pose_ros.wall.surfels import STRAYS, Surfels, fit_neighbours
 
 
@@ -101,10 +101,12 @@ class Surface:
 
     def select(self, kept: np.ndarray) -> Surface:
         """The faces whose vertices are all in the mask `kept`."""
-        faces = self.faces[kept[self.faces].all(axis=1)]
+        # Indexing rows by a mask would hold Python's lock throughout.
+        faces = self.faces.compress(kept[self.faces].all(axis=1), 0)
         used = np.bincount(faces.ravel(), minlength=len(self)) > 0
         faces = (np.cumsum(used, dtype=np.int32) - 1)[faces]
-        return replace(self, vertices_m=self.vertices_m[used], faces=faces, colours_rgb=self.colours_rgb[used])
+        vertices_m, colours_rgb = self.vertices_m.compress(used, 0), self.colours_rgb.compress(used, 0)
+        return replace(self, vertices_m=vertices_m, faces=faces, colours_rgb=colours_rgb)
 
     def pieces(self) -> np.ndarray:
         """For each vertex, the number of the connected piece that it lies on."""
@@ -185,13 +187,9 @@ def level_surface(
     cells[1:] &= cells[:-1]
     cells[:, 1:] &= cells[:, :-1]
     cells[:, :, 1:] &= cells[:, :, :-1]
-    try:
-        vertices, faces = marching_cubes(values, 0.0, mask=cells)[:2]
-    # These are how it says that the level is nowhere.
-    except (ValueError, RuntimeError):
-        vertices, faces = np.zeros((0, 3)), np.zeros((0, 3), np.int32)
+    vertices, faces = march(values, cells)
     vertices_m = (low_m + step_m * vertices).astype(np.float32)
-    return Surface(vertices_m, np.ascontiguousarray(faces), np.zeros(vertices.shape, np.uint8), step_m, depth_m)
+    return Surface(vertices_m, faces, np.zeros(vertices.shape, np.uint8), step_m, depth_m)
 
 
 def sum_rows(groups: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
