@@ -92,6 +92,9 @@ class TakenImage:
         pixels.owner = owner
         self.data = memoryview(pixels)
 
+    def read_again(self) -> "TakenImage":
+        return TakenImage(self._owner)
+
 
 def take_image(subscription: Subscription) -> tuple[TakenImage | Image, Mapping[str, Any]] | None:
     """As `take`, for a subscription to Images."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -40,6 +41,7 @@ class ImageInput:
     ) -> None:
         self.is_familiar, self.skipped, self.transit_s = False, 0, 0.0
         self._on_frame, self._is_stereo = on_frame, is_stereo
+        self._last: Message | None = None
         self._pairing = Pairing[Picture]()
         self._wait = node.every(TWIN_WAIT_S, self._give_up)
         self._wait.cancel()
@@ -61,8 +63,16 @@ class ImageInput:
         elif self._wait.is_canceled():
             self._wait.reset()
 
+    def rehearse(self) -> None:
+        """Goes through the steps by which the last image came in, unless that means unpacking it."""
+        self._is_stereo()
+        if isinstance(self._last, TakenImage) and self._eyes[LEFT].subscription.publishers:
+            with suppress(InputError):
+                _bgr(self._last.read_again())
+
     def _on_message(self, eye: int, image: Message, skipped: int | None, sent_ns: int) -> None:
         self.transit_s = min(max((time.time_ns() - sent_ns) * 1e-9, 0.0), MAX_TRANSIT_S)
+        self._last = image
         self.is_familiar &= skipped is not None
         self.skipped += (skipped or 0) * (eye == LEFT)
         self.offer(eye, stamp_ns(image.header.stamp), image)

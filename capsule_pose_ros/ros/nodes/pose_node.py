@@ -97,9 +97,9 @@ class PoseNode(GraphNode[PoseParameters]):
         self._rehearsal.follow(arrived_s - self.images.transit_s)
 
     def _rehearse(self) -> None:
-        self._calibration.update()
         if self.settings.rehearse and self._status.state is State.TRACKING:
             self._localizer.rehearse()
+            self.images.rehearse()
 
     def _admit(self, stamp: int) -> tuple[State, str] | None:
         """Why this image must not reach the localizer, if it must not.
