@@ -1,9 +1,11 @@
+import time
+
 import numpy as np
 import pytest
 
 pytest.importorskip("rclpy")
 
-from capsule_pose_ros.ros.nodes.rehearsal import REHEARSAL, Timetable
+from capsule_pose_ros.ros.nodes.rehearsal import REHEARSAL, Rehearsal, Timetable
 
 PERIOD_S, WORK_S = 1 / 44, 0.002
 
@@ -34,3 +36,11 @@ def test_they_go_on_after_one_that_stalled():
     starts_s(timetable, np.arange(10) * PERIOD_S)
     timetable.note(1.0)
     assert starts_s(timetable, np.arange(10, 12) * PERIOD_S)[-1]
+
+
+def test_a_node_rehearses_at_most_once_between_two_frames(lab):
+    steps = []
+    rehearsal = Rehearsal(lab.node, lambda: steps.append("r"))
+    lab.node.every(PERIOD_S, lambda: steps.append("f") or rehearsal.follow(time.monotonic()))
+    lab.wait(lambda: steps.count("r") > 3)
+    assert steps[:2] == ["f", "f"] and "rr" not in "".join(steps)
