@@ -57,9 +57,13 @@ class CameraEye:
             )
         return ""
 
+    def has_news(self, image_bgr: np.ndarray) -> bool:
+        """Whether that image's CameraInfo differs from the last in more than its stamp."""
+        return not self._info or self.size != image_bgr.shape[1::-1]
+
     def publish_info(self, stamp_ns: int, image_bgr: np.ndarray) -> None:
-        height, width, _ = image_bgr.shape
-        if not self._info or self.size != (width, height):
+        if self.has_news(image_bgr):
+            height, width, _ = image_bgr.shape
             info = info_message(header(0, self._frame_id), self.lens.camera, width, height, *self.lens.stereo)
             self._info, self.size = serialize_message(info), (width, height)
         self._infos.publish(cdr.restamped(self._info, stamp_ns))

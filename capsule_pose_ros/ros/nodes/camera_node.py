@@ -100,19 +100,28 @@ class CameraNode(GraphNode[CameraParameters]):
             self._clock_out.publish(Clock(clock=header(stamp_ns, "").stamp))
 
         images = self._images_of(eye, capture)
-        for each, image_bgr in images.items():
-            self._eyes[each].publish_info(stamp_ns, image_bgr)
+        described = dict(images)
         # Poses are the left camera's, so the right one cannot carry on without its calibration.
         if LEFT not in images and stamp_ns - self._eyes[LEFT].newest_ns > SILENCE_NS:
-            self._eyes[LEFT].publish_info(stamp_ns, capture.image_bgr)
-        if self._hand_over:
-            for each, image_bgr in images.items():
-                self._hand_over(each, stamp_ns, image_bgr)
+            described[LEFT] = capture.image_bgr
+        # A localizer in this process has heard every calibration, so it need not wait for one that is only repeated.
+        has_news = any(self._eyes[each].has_news(image_bgr) for each, image_bgr in described.items())
+        if not has_news:
+            self._localize(stamp_ns, images)
+        for each, image_bgr in described.items():
+            self._eyes[each].publish_info(stamp_ns, image_bgr)
+        if has_news:
+            self._localize(stamp_ns, images)
         for each, image_bgr in images.items():
             self._eyes[each].publish_image(stamp_ns, image_bgr, capture.jpeg if len(images) == 1 else None)
         if self._truths and capture.world_T_camera and self._truths.get_subscription_count():
             row = cdr.row_of(capture.world_T_camera @ self._camera_T_link)
             self._truths.publish(cdr.pose_stamped(stamp_ns, self._world_frame_id, row))
+
+    def _localize(self, stamp_ns: int, images: dict[int, np.ndarray]) -> None:
+        if self._hand_over:
+            for eye, image_bgr in images.items():
+                self._hand_over(eye, stamp_ns, image_bgr)
 
     def _images_of(self, eye: int, capture: Capture) -> dict[int, np.ndarray]:
         """By eye. The right image goes first, so that whoever gets the left one has both."""
