@@ -94,6 +94,12 @@ def adjust(
     return Adjustment(replace(reconstruction, keyframes=keyframes, map=landmarks), chi2, depth_sigmas)
 
 
+def observed_chi2(reconstruction: Reconstruction) -> np.ndarray:
+    """Each observation's squared Mahalanobis distance from where its landmark should show."""
+    cameras = _cameras(reconstruction, reconstruction.keyframes.poses)[:2]
+    return _chi2(*cameras, reconstruction.map.points_m.astype(float), reconstruction.observations, 0.0)
+
+
 def _cost(
     reconstruction: Reconstruction, assumed: Assumptions | None, poses: Poses, points_m: np.ndarray, chi2: np.ndarray
 ) -> float:

@@ -3,7 +3,7 @@
 `pyramids` are always the first camera's band-pass pyramids, one for each keyframe.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,8 +18,7 @@ from capsule_pose_ros.mapping.appearance import average_appearance
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.readout import readout_shifts_px
 from capsule_pose_ros.mapping.seeding import add_patches
-from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS, SOFTNESS
-from capsule_pose_ros.mapping.softness import wall_explains
+from capsule_pose_ros.mapping.settings import PATCHES, ROUNDS
 from capsule_pose_ros.mapping.thinning import thinned
 from capsule_pose_ros.mapping.tracks import track_corners
 from capsule_pose_ros.runtime.progress import in_parallel
@@ -74,22 +73,32 @@ def refine(
     With `keep_outliers`, matches that do not fit stay among the observations: they say the most of a wrong lens.
     """
     seeded = replace(reconstruction, map=_seeded(reconstruction, pyramids))
-    as_read, found, tries = observe(seeded, pyramids, radius, second_pyramids)
-    slacks_px = (*(2.0**step for step in range(radius - 3, -2, -1)), 0.25, 0.0)
-    adjusted = adjust(replace(seeded, observations=as_read), slacks_px, fixed)
+    as_read, found, tried = observe(seeded, pyramids, radius, second_pyramids)
+    adjusted = adjust(replace(seeded, observations=as_read), falling_slacks_px(radius), fixed)
     fits = adjusted.chi2 < OUTLIERS.inlier_chi2
     inliers = replace(adjusted.reconstruction, observations=as_read.select(fits))
-    rated, kept = _rated(inliers, tries, adjusted.depth_sigmas)
+    tries = np.bincount(np.concatenate(tried), minlength=len(seeded.map))
+    rated, kept = rated_landmarks(inliers, tries, adjusted.depth_sigmas < PATCHES.max_depth_sigma)
+    result = finished_round(rated, kept, found.select(fits), pyramids)
+    return replace(result, observations=as_read.of_landmarks(kept)) if keep_outliers else result
+
+
+def falling_slacks_px(radius: int) -> tuple[float, ...]:
+    """For adjusting to matches that were searched for within that radius."""
+    return *(2.0**step for step in range(radius - 3, -2, -1)), 0.25, 0.0
+
+
+def finished_round(
+    rated: Reconstruction, kept: np.ndarray, found: Observations, pyramids: np.ndarray
+) -> Reconstruction:
+    """With the landmarks in the mask `kept`, averaged over its observations as they were `found`."""
     pruned = rated.with_landmarks(kept)
     if len(pruned.map) < MIN_LANDMARKS or not pruned.pinned.any():
         raise MappingError(
             "the frames do not agree with their poses. Check the calibrations of the camera and the rig."
         )
-    averaged = average_appearance(replace(pruned, observations=found.select(fits).of_landmarks(kept)), pyramids)
-    result = _reweighted(replace(pruned, map=averaged, rounds=pruned.rounds + 1))
-    whole = replace(result, observations=as_read.of_landmarks(kept))
-    priors = tuple(_held_on_moving_wall(whole, each) for each in result.priors)
-    return replace(whole if keep_outliers else result, priors=priors)
+    averaged = average_appearance(replace(pruned, observations=found.of_landmarks(kept)), pyramids)
+    return _reweighted(replace(pruned, map=averaged, rounds=pruned.rounds + 1))
 
 
 def without_keyframes(reconstruction: Reconstruction, pyramids: np.ndarray, dropped: np.ndarray) -> Reconstruction:
@@ -108,17 +117,10 @@ def without_keyframes(reconstruction: Reconstruction, pyramids: np.ndarray, drop
     return replace(rest, map=rest.map.replaced(shown, average_appearance(as_found, pyramids).patches))
 
 
-def _held_on_moving_wall(reconstruction: Reconstruction, priors: PosePriors) -> PosePriors:
-    """Keyframes would follow the wall, and the priors seem ever worse. Held in place, they show where it rests."""
-    if priors.constrained.all() and priors.origins is None and wall_explains(reconstruction, priors):
-        return priors.scaled(SOFTNESS.held_sigma * np.array([reconstruction.depth_m, 1.0]) / priors.sigmas)
-    return priors
-
-
-def _rated(
-    reconstruction: Reconstruction, tries: np.ndarray, depth_sigmas: np.ndarray
+def rated_landmarks(
+    reconstruction: Reconstruction, tries: np.ndarray, is_sound: np.ndarray
 ) -> tuple[Reconstruction, np.ndarray]:
-    """With each landmark's quality, and the mask of those that are worth keeping."""
+    """With each landmark's quality, and the mask of those that are worth keeping. New ones must be sound."""
     seen, patches = reconstruction.observations, reconstruction.map.patches
     earlier = 2 * PATCHES.inherited_observations * reconstruction.inherited
     hits, tries = np.bincount(seen.landmarks, minlength=len(tries)) + earlier, tries + earlier
@@ -126,7 +128,7 @@ def _rated(
     # The added tries hold back a patch that has had only a few lucky ones.
     qualities = (strengths + (earlier + 4) * patches.qualities * reconstruction.inherited) / (tries + 4)
     kept = (hits >= ROUNDS.min_observations) & (hits >= ROUNDS.min_found_share * tries)
-    kept &= (depth_sigmas < PATCHES.max_depth_sigma) | reconstruction.inherited
+    kept &= is_sound | reconstruction.inherited
     kept[kept] = thinned(patches.select(kept), (hits * qualities)[kept], ROUNDS.max_landmarks)
     return replace(reconstruction, map=reconstruction.map.updated(qualities=qualities.clip(max=1))), kept
 
@@ -148,25 +150,36 @@ def observe(
     pyramids: np.ndarray,
     radius: int,
     second_pyramids: Mapping[int, np.ndarray] | None = None,
-) -> tuple[Observations, Observations, np.ndarray]:
-    """The matches in all keyframes, with the readout taken out and as found, and how often each patch was in view."""
-    second_pyramids = second_pyramids or {}
+    *,
+    chosen: Sequence[int] | None = None,
+    cells_px: tuple[int, int, int] = PATCHES.cells_px,
+    grazing: bool = False,
+) -> tuple[Observations, Observations, tuple[np.ndarray, ...]]:
+    """The matches, with the readout taken out and as found, and the landmarks that were in view of each image.
+
+    By default they are of all keyframes. `grazing` also tries patches that are seen from well aside.
+    """
+    second_pyramids, chosen = second_pyramids or {}, chosen or range(len(pyramids))
     patches, cameras, poses = reconstruction.map.patches, reconstruction.cameras, reconstruction.keyframes.poses
     indexes = [PatchIndex(patches, camera.view) for camera in cameras]
-    shots = sorted([(keyframe, 0) for keyframe in range(len(pyramids))] + [(each, 1) for each in second_pyramids])
+    shots = sorted([(keyframe, 0) for keyframe in chosen] + [(each, 1) for each in second_pyramids])
 
     def look(shot: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
         keyframe, number = shots[shot]
         index, pose = indexes[number], (poses.pose(keyframe) @ cameras[number].first_T_camera).inverse()
-        rows, pyramid = index.best(index.nearby(pose), pose, PATCHES.cells_px), (pyramids, second_pyramids)[number]
+        rows = index.best(index.nearby(pose, grazing=grazing), pose, cells_px)
+        pyramid = (pyramids, second_pyramids)[number]
         matches = match_all(pyramid[keyframe], patches, rows, cameras[number].view.matrix, pose, radius)
-        return rows[matches["visible"]], (rows[matches["found"]], matches.compress(matches["found"]))
+        tried, rows, matches = rows[matches["visible"]], rows[matches["found"]], matches.compress(matches["found"])
+        if grazing:
+            index.widen(matches, rows, pose)
+        return tried, (rows, matches)
 
     visible, found = zip(*in_parallel(look, len(shots), "Finding patches"), strict=True)
     seen, (keyframes, numbers) = Observations.gather(found), np.array(shots).T
     seen = seen._replace(keyframes=keyframes[seen.keyframes], cameras=numbers.astype(np.uint8)[seen.keyframes])
     as_read = seen.shifted(-readout_shifts_px(replace(reconstruction, observations=seen)))
-    return as_read, seen, np.bincount(np.concatenate(visible), minlength=len(reconstruction.map))
+    return as_read, seen, visible
 
 
 def _reweighted(reconstruction: Reconstruction, least_factor: float = 0.0) -> Reconstruction:

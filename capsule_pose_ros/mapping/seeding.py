@@ -22,7 +22,12 @@ from capsule_pose_ros.vision.view import pixel_rays
 
 
 def add_patches(
-    view: CameraModel, keyframes: Keyframes, pyramids: np.ndarray, landmarks: Map, anchors_m: dict[int, np.ndarray]
+    view: CameraModel,
+    keyframes: Keyframes,
+    pyramids: np.ndarray,
+    landmarks: Map,
+    anchors_m: dict[int, np.ndarray],
+    settings: PatchSettings = PATCHES,
 ) -> Map:
     """`landmarks` and new ones from the keyframes in `anchors_m`, which gives the world points known in each.
 
@@ -35,16 +40,16 @@ def add_patches(
         world_T_camera = keyframes.poses.pose(keyframe)
         pose = world_T_camera.inverse()
         near = landmarks.patches.select(index.nearby(pose)).joined(fresh.select(fresh_index.nearby(pose)))
-        rows = PatchIndex(near, view).best(np.arange(len(near.points_m)), pose, PATCHES.cells_px)
+        rows = PatchIndex(near, view).best(np.arange(len(near.points_m)), pose, settings.cells_px)
         matches = match_all(pyramids[keyframe], near, rows, view.matrix, pose, 1)
         covering = matches["correlation"] > PATCHES.min_cover_correlation
         known_m = pose.apply(np.vstack([anchors_m[keyframe], near.points_m[rows[covering]]]))
         known_m = known_m[known_m[:, 2] > 0][:: len(known_m) // PATCHES.max_anchors + 1]
         if len(known_m) < DEPTH.min_anchors:
             return Patches.blank(0)
-        seeds = cut_patches(view, pyramids[keyframe], world_T_camera, matches[covering], known_m)
+        seeds = cut_patches(view, pyramids[keyframe], world_T_camera, matches[covering], known_m, settings.spacings_px)
         return seeds.select(
-            _confirm(pyramids, keyframes.stretches, view.matrix, cameras_T_world, keyframe, seeds, PATCHES)
+            _confirm(pyramids, keyframes.stretches, view.matrix, cameras_T_world, keyframe, seeds, settings)
         )
 
     batches = max(min(len(order), PATCHES.min_lane_keyframes), math.ceil(len(order) / PATCHES.max_lanes))

@@ -1,7 +1,7 @@
 """The tuned numbers of mapping. Lengths are pixels, or shares of the distance to the wall."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -203,17 +203,52 @@ class ReseatingSettings:
 class SoftnessSettings:
     """For mapping a wall that moves, from given poses."""
 
-    # The wall is fitted in about so many keyframes, to about so many matches each.
-    keyframes: int = 60
+    # The wall is fitted in about so many keyframes, to about so many matches each, found within so many texels.
+    keyframes: int = 80
     matches: int = 200
-    # A wave is not in every view, so the wall is judged by this quantile of them.
-    quantile: float = 0.75
+    radius: int = 4
+    # A wave is not in every view, so the wall moves if it is soft at this quantile of them. It never rests if it is
+    # soft at the second too.
+    quantile: float = 0.9
+    restless_quantile: float = 0.2
     # It explains misses of up to so many times the doubt that it causes.
     doubts: float = 2.0
     # The given poses then hold the keyframes to this, in radians and shares of the depth.
     held_sigma: float = 1e-4
 
 
+@dataclass(frozen=True)
+class RestSettings:
+    """For mapping a wall from the moments in which it rests. Reaches are shares of a landmark's distance."""
+
+    # Under half of the views serve, so patches are cut closer together, proved sooner, and tried in more keyframes.
+    patches: PatchSettings = field(
+        default_factory=lambda: PatchSettings(spacings_px=(10, 6, 4), cells_px=(7, 8, 10), min_confirmations=3)
+    )
+    # Each of so many rounds cuts them from its share of the keyframes. One more round cuts none.
+    seeding_rounds: int = 2
+    # A try scores 1 if it is found where the map puts it, and less by e for each such squared Mahalanobis distance.
+    fading_chi2: float = 4.0
+    # The wall rests where the tries within this reach, in this keyframe and the two beside it, score this share of what
+    # they do at this quantile. That depends on the landmarks' places, so it is judged so many times.
+    reach: float = 0.25
+    resting_share: float = 0.55
+    clear_quantile: float = 0.9
+    passes: int = 2
+    # A missed landmark is seen through if this share of the patches that were found within this angle of it lie behind
+    # it by this margin. Their weights, which fall from 1 with the angle, must have this sum.
+    behind_share: float = 0.6
+    behind_rad: float = 0.18
+    behind_margin: float = 0.03
+    min_witnesses: float = 1.5
+    # One that is seen through in this share of as many keyframes as show it was cut from a contraction.
+    max_seen_through: float = 0.25
+    # A tracker takes a landmark's error for a move of the wall. So the last round keeps only those that are found in
+    # this share of their tries at rest, and whose depth is known to this share.
+    min_found_share: float = 0.5
+    max_depth_sigma: float = 0.01
+
+
 LENSES, BASELINE, RESEATING, SOFTNESS = LensSettings(), BaselineSettings(), ReseatingSettings(), SoftnessSettings()
-ANCHORING, SHAPE = AnchoringSettings(), ShapeSettings()
+ANCHORING, SHAPE, REST = AnchoringSettings(), ShapeSettings(), RestSettings()
 PATCHES, BUNDLE, ROUNDS, FIELD = PatchSettings(), BundleSettings(), RoundSettings(), FieldSettings()

@@ -15,7 +15,9 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Reconstruction
 from capsule_pose_ros.mapping.label_fit import robust_sigmas
 from capsule_pose_ros.mapping.mapper import MappingError, first_priors, start
-from capsule_pose_ros.mapping.settings import ROUNDS, SOFTNESS
+from capsule_pose_ros.mapping.resting import refine_at_rest
+from capsule_pose_ros.mapping.settings import REST, ROUNDS, SOFTNESS
+from capsule_pose_ros.mapping.softness import held, sampled, wall_explains, wall_moves
 from capsule_pose_ros.runtime.progress import say
 from capsule_pose_ros.training.checks import check_depth, checked_frames, has_full_poses, report_delays, retimed
 from capsule_pose_ros.training.extension import has_moved, recover_from, start_from, with_followers
@@ -92,8 +94,25 @@ def _from_poses(runs: Sequence[Run], limit: int, base: MapModel | None) -> Mappe
             say("The given poses are too noisy to place the keyframes, so they will only anchor the map.")
             return None
     report_delays(frames)
-    result = Mapped(reconstruction, frames, pyramids=rounds.pyramids)
+    result = Mapped(_at_rest(reconstruction, rounds.pyramids), frames, pyramids=rounds.pyramids)
     return with_followers(base, placed, result) if base and placed and is_moved else result
+
+
+def _at_rest(reconstruction: Reconstruction, pyramids: np.ndarray) -> Reconstruction:
+    """The map of a wall that moves has it in many shapes at once. More rounds leave the one in which it rests."""
+    if not wall_moves(sample := sampled(reconstruction, pyramids)):
+        return reconstruction
+    if wall_moves(sample, SOFTNESS.restless_quantile):
+        say("The wall moves and never rests, so the map will be poor. Record it at rest if you can.")
+        return reconstruction
+    say("The wall moves, so it is mapped again from the moments in which it rests.")
+    if wall_explains(sample, reconstruction.priors[0]):
+        say("That explains where the images and the given poses disagree, so those poses are taken as they are.")
+        reconstruction = held(reconstruction)
+    for number in range(REST.seeding_rounds + 1):
+        reconstruction = refine_at_rest(reconstruction, pyramids, number)
+        say(f"Round {reconstruction.rounds}: {len(reconstruction.map)} patches.")
+    return reconstruction
 
 
 def _check_scene(frames: PosedFrames, depth_m: float) -> None:
@@ -115,6 +134,4 @@ def _jitter(reconstruction: Reconstruction) -> float:
 def _report_round(title: str, reconstruction: Reconstruction) -> None:
     sigma_m, sigma_rad = reconstruction.priors[0].sigmas
     verdict = f"the given poses agree with the images to {1e3 * sigma_m:.2f} mm and {np.degrees(sigma_rad):.2f} deg"
-    if np.isclose(sigma_rad, SOFTNESS.held_sigma):
-        verdict = "the wall moves, so the given poses are taken as they are"
     say(f"{title}: {len(reconstruction.map)} patches; {verdict}.")

@@ -13,6 +13,7 @@ from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.mapper import MappingError, refine, start, without_keyframes
 from capsule_pose_ros.mapping.reseating import followed, has_new_shape, joined
 from capsule_pose_ros.mapping.settings import ROUNDS
+from capsule_pose_ros.mapping.softness import sampled, wall_moves
 from capsule_pose_ros.mapping.stereo_scale import in_metres
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
 from capsule_pose_ros.vision.pyramid import build_pyramid
@@ -47,6 +48,10 @@ def test_noisy_priors_give_true_poses_and_a_true_wall(capsule, built, apart):
     assert apart(reconstruction.keyframes.poses, truth)[0] < 0.00015
     assert np.allclose(reconstruction.priors[0].sigmas, SIGMAS, rtol=0.3)
     assert np.median([abs(capsule.stomach.clearance_m(point)) for point in reconstruction.map.points_m[::100]]) < 0.0007
+
+
+def test_a_rigid_wall_is_not_taken_to_move(built):
+    assert not wall_moves(sampled(*built[:2]))
 
 
 def test_a_saved_reconstruction_goes_on_with_new_keyframes_and_keeps_its_ids(
