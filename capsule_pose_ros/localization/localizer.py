@@ -48,6 +48,7 @@ class Localizer:
             self._eyes = [eye._replace(camera=model.card.lens_for(eye.camera)) for eye in self._eyes]
         self._tolerances = tolerances or (model.card.tolerances if model else ORGAN_TOLERANCES)
         self._world = self._open_world(background)
+        self._tracked: list[np.ndarray] = []
         self.reset()
 
     @property
@@ -148,7 +149,7 @@ class Localizer:
         """Forgets all earlier frames, and the map that has grown from them."""
         self._world.reset()
         self._screens, self._stamp_ns = [Screen() for _ in self._eyes], None
-        self._tracked: list[np.ndarray] = []
+        self._tracked = []
 
     def close(self) -> None:
         """Stops the background mapper."""

@@ -44,7 +44,11 @@ class Patches(NamedTuple):
     templates: np.ndarray  # (n, PATCH_TEXELS, PATCH_TEXELS)
 
     def select(self, rows: np.ndarray | slice) -> Patches:
-        return Patches(*(column[rows] for column in self))
+        if isinstance(rows, slice):
+            return Patches(*(column[rows] for column in self))
+        # `take` copies whole rows, several times as fast as indexing does.
+        numbers = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+        return Patches(*(column.take(numbers, axis=0) for column in self))
 
     def joined(self, other: Patches) -> Patches:
         return Patches(*map(np.concatenate, zip(self, other, strict=True)))
@@ -79,9 +83,7 @@ class PatchIndex:
     def __init__(self, patches: Patches, view: CameraModel) -> None:
         self._view, self._matrix = view, view.matrix
         self.patches = patches
-        # One contiguous row a coordinate lets the test of every patch vectorize.
-        sizes_m = np.sqrt(np.linalg.norm(np.cross(patches.axes_m[:, 0], patches.axes_m[:, 1]), axis=1))
-        self._columns = np.vstack([patches.points_m.T, patches.sights.T, sizes_m]).astype(np.float32, order="C")
+        self._columns = _columns(*patches[:3])
 
     def nearby(self, camera_T_world: Pose, margin_px: float = 0.0, grazing: bool = False) -> np.ndarray:
         """The rows of the patches in view, or within `margin_px` of it. `grazing` adds those seen from well aside."""
@@ -188,6 +190,19 @@ def _view_cosine(offset_m: Vector, sight: Vector) -> float:
     """Of the angle between the way from the camera to a patch and its usual line of sight."""
     x, y, z = offset_m
     return (x * sight[0] + y * sight[1] + z * sight[2]) / np.sqrt(x * x + y * y + z * z)
+
+
+@kernel
+def _columns(points_m: np.ndarray, axes_m: np.ndarray, sights: np.ndarray) -> np.ndarray:
+    """(7, n): the points, the sights and the texels' sizes. Contiguous rows let the test of every patch vectorize."""
+    columns = np.empty((7, len(points_m)), np.float32)
+    for k in range(len(points_m)):
+        square = 0.0
+        for j in range(3):
+            columns[j, k], columns[3 + j, k] = points_m[k, j], sights[k, j]
+            square += (axes_m[k, 0, j - 2] * axes_m[k, 1, j - 1] - axes_m[k, 0, j - 1] * axes_m[k, 1, j - 2]) ** 2
+        columns[6, k] = np.sqrt(np.sqrt(square))
+    return columns
 
 
 @kernel

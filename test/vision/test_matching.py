@@ -5,7 +5,7 @@ import pytest
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.vision.matching import match_all, matches_at, pixels_of
-from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches
+from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches, PatchIndex
 from capsule_pose_ros.vision.pyramid import MASKED, build_pyramid, pyramid_level
 from capsule_pose_ros.vision.resection import resect
 from capsule_pose_ros.vision.view import Rectifier, pixel_rays, working_view
@@ -47,6 +47,17 @@ def test_a_glint_is_masked_tightly_and_hides_a_patch():
     assert masked[115, 115]
     assert np.pi * 10**2 < masked.sum() < np.pi * 13**2
     assert not centre_match(wall(0), glinting)["visible"]
+
+
+def test_only_patches_that_face_the_camera_inside_the_view_and_are_large_enough_are_nearby():
+    patches = Patches.blank(13)
+    patches.points_m[:], patches.axes_m[:], patches.sights[:] = (0, 0, 1), np.eye(2, 3) / VIEW.fx, (0, 0, 1)
+    patches.points_m[1], patches.points_m[2] = (0, 0, -1), (1.1, 0, 1)
+    patches.sights[8], patches.axes_m[9] = (1, 0, 0), patches.axes_m[9] / 3
+    rows = PatchIndex(patches, VIEW).nearby(Pose.identity())
+    assert rows.tolist() == [0, 3, 4, 5, 6, 7, 10, 11, 12]
+    for chosen in rows, np.isin(np.arange(13), rows):
+        assert np.array_equal(patches.select(chosen).points_m, np.tile([0, 0, 1], (9, 1)))
 
 
 @pytest.mark.parametrize("seed", range(10))
