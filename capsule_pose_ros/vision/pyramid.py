@@ -60,39 +60,32 @@ def build_pyramid(image_bgr: np.ndarray, rectify: Rectifier | None = None) -> np
     colours = read_only(image_bgr)
     if not rectify:
         return _band_pass(cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS))
-    if rectify.halvings:
-        colours = read_only(_shrunk(colours, rectify.halvings))
+    for left in range(rectify.halvings, 0, -2):
+        colours = read_only(_shrunk(colours, 4 if left > 1 else 2))
     return _band_pass(_rectified_logs(_grey_of_wall(colours), *rectify.taps))
 
 
 @kernel
-def _shrunk(image_bgr: np.ndarray, halvings: int) -> np.ndarray:
-    """The means of squares of pixels. The rows are summed first, so that the image is read once and in order."""
-    factor, rows = 1 << halvings, image_bgr.reshape(len(image_bgr), -1)
-    height, width = len(image_bgr) >> halvings, image_bgr.shape[1] >> halvings
-    out, length = np.empty((height, 3 * width), np.uint8), 3 * width * factor
-    sums, spare = np.zeros(length + 3 * factor, np.uint16), np.zeros(length + 3 * factor, np.uint16)
-    means, shift = np.empty(length, np.uint8), np.uint16(2 * halvings & 15)
-    stride, one = np.uint64(3 * factor), np.uint64(1)
+def _shrunk(image_bgr: np.ndarray, factor: int) -> np.ndarray:
+    """The means of squares of 4 or 2 pixels on a side. In one of 2, each row and column is counted twice."""
+    height, width, u16 = len(image_bgr) // factor, image_bgr.shape[1] // factor, np.uint16
+    rows, length = image_bgr.reshape(len(image_bgr), -1), 3 * width * factor
+    out, sums, means = np.empty(3 * height * width + 1, np.uint8), np.zeros(length + 9, u16), np.empty(length, np.uint8)
+    stride, one, beyond = np.uint64(3 * factor), np.uint64(1), sums[3 * (factor - 2) :]
     for y in range(height):
+        a, b, c, d = rows[factor * y], rows[factor * y + 1], rows[factor * (y + 1) - 2], rows[factor * (y + 1) - 1]
         for x in range(length):
-            sums[x] = factor // 2
-        for row in range(y * factor, (y + 1) * factor, 2):
-            upper, lower = rows[row], rows[row + 1]
-            for x in range(length):
-                sums[x] += np.uint16(upper[x]) + np.uint16(lower[x])
+            sums[x] = u16(a[x]) + u16(b[x]) + u16(c[x]) + u16(d[x])
         # To sum the square at every column vectorizes, and so is quicker than to sum only those that are needed.
-        for done in range(halvings):
-            beside = sums[3 << done :]
-            for x in range(length):
-                spare[x] = sums[x] + beside[x]
-            sums, spare = spare, sums
         for x in range(length):
-            means[x] = sums[x] >> shift
+            means[x] = u16(sums[x] + sums[x + 3] + beyond[x] + beyond[x + 3] + 8) >> 4
+        line = out[3 * width * y :]
         for x in range(width):
+            # Four bytes move as one, and the next pixel overwrites the last of them.
             at = np.uint64(x) * stride
-            out[y, 3 * x], out[y, 3 * x + 1], out[y, 3 * x + 2] = means[at], means[at + one], means[at + one + one]
-    return out.reshape(height, width, 3)
+            pixel = means[at], means[at + one], means[at + one + one], means[at + one + one + one]
+            line[3 * x], line[3 * x + 1], line[3 * x + 2], line[3 * x + 3] = pixel
+    return out[:-1].reshape(height, width, 3)
 
 
 @kernel

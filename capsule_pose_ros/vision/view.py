@@ -12,8 +12,6 @@ VIEW_PIXELS = 240 * 240
 # A pinhole view spends most of its pixels on the rim beyond this angle from the axis. On real video of a wide lens,
 # 62 degrees did no better near the mapped views, and worse away from them.
 MAX_HALF_FIELD_RAD = np.radians(52.0)
-# The sum of the pixels that so many halvings merge still fits into 16 bits.
-MAX_HALVINGS = 4
 
 
 def working_view(camera: CameraModel) -> CameraModel:
@@ -84,7 +82,7 @@ class Rectifier:
     """
 
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
-        self.halvings = min(max(int(min(camera.fx / view.fx, camera.fy / view.fy)).bit_length() - 1, 0), MAX_HALVINGS)
+        self.halvings = max(int(min(camera.fx / view.fx, camera.fy / view.fy)).bit_length() - 1, 0)
         self._size = np.array([camera.width, camera.height]) >> self.halvings
         self._rays = pixel_rays(view, pixel_grid(view.width, view.height))
         self.valid = sees(camera, self._rays) & self._is_inside(self._pixels(camera))
