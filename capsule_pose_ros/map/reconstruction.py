@@ -73,7 +73,11 @@ class Observations(NamedTuple):
         return Observations(keyframes, cameras, np.concatenate(landmarks), np.concatenate(matches))
 
     def select(self, rows: np.ndarray | slice) -> Observations:
-        return Observations(*(column[rows] for column in self))
+        if isinstance(rows, slice):
+            return Observations(*(column[rows] for column in self))
+        # Indexing the records of the matches would be many times slower.
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Observations(*(column.take(rows) for column in self))
 
     def shifted(self, shifts_px: np.ndarray) -> Observations:
         matches = self.matches.copy()

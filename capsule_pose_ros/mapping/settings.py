@@ -111,14 +111,10 @@ class AnchoringSettings:
 class ShapeSettings:
     """For measuring how well the images determine a map."""
 
-    # A large map needs fewer splits, since its many parts each show an error of their own.
-    splits: int = 3
-    observations: int = 600_000
     slacks_px: tuple[float, ...] = (0.25, 0.25, 0.0)
     smoothing_keyframes: int = 15
-    # Both halves share the errors of blur and of the moving light. Against true poses, the whole error of one pass was
-    # three to nine times what the halves showed. Those errors differ from visit to visit, and so average out, though
-    # less on a smeared dome: there the estimate has been three times too small.
+    # Both halves share most of their errors. Against true poses, the whole error of one pass was about so many times
+    # what they showed. Those errors differ from visit to visit, and so average out.
     bias_factor: float = 6.0
     # A landmark is visited anew after so much motion without it, in radians and shares of the depth.
     visit_gap: float = 1.0

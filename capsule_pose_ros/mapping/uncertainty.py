@@ -14,20 +14,29 @@ from capsule_pose_ros.mapping.settings import SHAPE
 def shape_sigmas(reconstruction: Reconstruction) -> np.ndarray:
     """(2,): the keyframes' deviation on one axis of a position and of a rotation.
 
-    Each half of the landmarks is adjusted alone. Where the halves disagree, the map may be bent or may have drifted in
-    scale. Unlike the normal equations, this also counts the error that all observations of one patch share.
+    The nearer and the farther half of the landmarks are each adjusted alone. Where they disagree, the map may be bent
+    or may have drifted in scale. Unlike the normal equations or random halves, this counts errors that many patches
+    share: the moving light, blur and turbid fluid displace near and far patches differently.
     """
-    random, variances, depth_m = np.random.default_rng(0), [], reconstruction.depth_m
-    splits = int(np.clip(SHAPE.observations / len(reconstruction.observations.keyframes), 1, SHAPE.splits))
-    for _ in range(splits):
-        half = random.random(len(reconstruction.map)) < 0.5
-        one, other = (
-            adjust(reconstruction.with_landmarks(kept), SHAPE.slacks_px).reconstruction.keyframes.poses
-            for kept in (half, ~half)
-        )
-        variances.append(departure_variances(one, other, depth_m))
+    is_near = _nearer_half(reconstruction)
+    near, far = (
+        adjust(reconstruction.with_landmarks(kept), SHAPE.slacks_px).reconstruction.keyframes.poses
+        for kept in (is_near, ~is_near)
+    )
     # The difference has four times the variance of the whole map.
-    return np.sqrt((1 + SHAPE.bias_factor**2 / _visits(reconstruction)) * np.mean(variances, axis=0) / 4)
+    variances = departure_variances(near, far, reconstruction.depth_m) / 4
+    return np.sqrt((1 + SHAPE.bias_factor**2 / _visits(reconstruction)) * variances)
+
+
+def _nearer_half(reconstruction: Reconstruction) -> np.ndarray:
+    """A mask of the landmarks. Each is compared with the others in its keyframes, so that those keep some of both."""
+    seen, ranges_m = reconstruction.observations, np.linalg.norm(reconstruction.observed_m(), axis=1)
+
+    def means(groups: np.ndarray, values: np.ndarray, count: int = 0) -> np.ndarray:
+        return np.bincount(groups, values, count) / np.bincount(groups, minlength=count).clip(min=1)
+
+    shares = means(seen.landmarks, ranges_m / means(seen.keyframes, ranges_m)[seen.keyframes], len(reconstruction.map))
+    return shares < np.median(shares)
 
 
 def _visits(reconstruction: Reconstruction) -> float:

@@ -14,6 +14,7 @@ from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.lens_fit import fit_camera, with_fit
 from capsule_pose_ros.mapping.mapper import MappingError, first_priors
 from capsule_pose_ros.mapping.softness import wall_explains
+from capsule_pose_ros.mapping.uncertainty import departure_variances, shape_sigmas
 from capsule_pose_ros.training.lenses import lens_change
 from capsule_pose_ros.training.recovery import checked_sigmas
 from capsule_pose_ros.vision.matching import matches_at
@@ -77,6 +78,17 @@ def test_a_map_that_a_moving_wall_has_bent_is_refused():
     assert (checked_sigmas(filmed()[0], np.zeros(2), np.zeros(2)) < (0.0003, 0.01)).all()
     with pytest.raises(MappingError, match="may be bent"):
         checked_sigmas(filmed(sway_m=0.002)[0], np.zeros(2), np.zeros(2))
+
+
+def test_an_error_that_the_near_patches_share_widens_the_maps_doubt():
+    clean, truth = filmed()
+    seen, shifts_px = clean.observations, np.zeros((len(clean.observations.keyframes), 2))
+    is_near = np.linalg.norm(clean.map.points_m, axis=1)[seen.landmarks] < 0.0375
+    shifts_px[:, 0] = 0.5 * is_near * np.sin(seen.keyframes / 8)
+    biased = adjust(replace(clean, observations=seen.shifted(shifts_px)), (1.0, 0.25)).reconstruction
+    errors, sigmas = np.sqrt(departure_variances(biased.keyframes.poses, truth, 0.04)), shape_sigmas(biased)
+    assert (sigmas > errors).all()
+    assert (sigmas > 2 * shape_sigmas(clean)).all()
 
 
 @pytest.mark.parametrize(
