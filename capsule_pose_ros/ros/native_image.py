@@ -57,10 +57,10 @@ class _Image(Structure):
     )
 
 
-class _PaddedImage(_Image):
+class _PaddedImage(Structure):
     """Fields that a later ROS may add to the end of a sequence read as zero."""
 
-    _fields_ = (("spare", c_int64 * 8),)
+    _fields_ = (("image", _Image), ("spare", c_int64 * 8))
 
 
 class _Library(NamedTuple):
@@ -116,7 +116,7 @@ def publish_image(publisher: Publisher, stamp_ns: int, frame_id: str, image_bgr:
         return
     pixels, (height, width, _) = np.ascontiguousarray(image_bgr), image_bgr.shape
     head, data = _Header(divmod(stamp_ns, 10**9), _text(frame_id)), (pixels.ctypes.data, pixels.nbytes, pixels.nbytes)
-    message = _PaddedImage(head, height, width, _text("bgr8"), 0, 3 * width, data)
+    message = _PaddedImage(_Image(head, height, width, _text("bgr8"), 0, 3 * width, data))
     with publisher.handle:
         result = library.publish(publisher.handle.pointer, ctypes.byref(message), None)
     if result != RCL_RET_OK:

@@ -59,7 +59,7 @@ class LeanNode(Node):
     ) -> Subscription:
         """`QuickExecutor` takes its messages with `taker`."""
         events = SubscriptionEventCallbacks(use_default_callbacks=False)
-        subscription = self.create_subscription(kind, topic, callback, qos, event_callbacks=events, raw=raw)
+        subscription: Any = self.create_subscription(kind, topic, callback, qos, event_callbacks=events, raw=raw)
         subscription.taker = taker
         return subscription
 
@@ -102,7 +102,7 @@ class PatientSubscription:
         self, node: LeanNode, kind: type, topic: str, callback: Callable[..., None], depth: int, **options: Any
     ) -> None:
         self._node, self._subscribe = node, partial(node.subscribe, kind, topic, callback, **options)
-        self._subscription, self._topic, self._depth = self._subscribe(depth), node.resolve_topic_name(topic), depth
+        self._subscription, self._topic, self._depth = self._subscribe(qos=depth), node.resolve_topic_name(topic), depth
         self._timer = node.every(PATIENCE_S, self._look)
 
     @property
@@ -121,4 +121,4 @@ class PatientSubscription:
         if ReliabilityPolicy.BEST_EFFORT in offers:
             self._timer.cancel()
             self._node.destroy_subscription(self._subscription)
-            self._subscription = self._subscribe(best_effort(self._depth))
+            self._subscription = self._subscribe(qos=best_effort(self._depth))

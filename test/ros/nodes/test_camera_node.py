@@ -94,7 +94,7 @@ def test_set_camera_info_calibrates_a_live_camera_for_good(lab, clip):
     assert read_camera(lab.folder / "ros_home/camera_info/naneye.yaml") == camera
     lab.wait(lambda: diagnostics["calibration"].endswith("naneye.yaml"))
     assert diagnostics["latency_ms"] == "uncalibrated"
-    assert diagnostics["level"] == DiagnosticStatus.WARN
+    lab.wait(lambda: diagnostics["level"] == DiagnosticStatus.WARN)
 
     assert node.stop() == 0
     restarted_ns = time.time_ns()
