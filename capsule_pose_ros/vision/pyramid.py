@@ -13,8 +13,6 @@ LEVELS = 3
 MASKED = -128
 # In grey levels. It keeps the logarithm from blowing up the noise of dark pixels.
 LOG_OFFSET = 16
-# Level 0 stands for a pixel that shows no wall. Its NaN spreads to whatever is filtered from it, as a margin.
-LOG_BRIGHTNESS = np.log(np.r_[np.nan, 1:256] + LOG_OFFSET).astype(np.float32)
 
 
 class PyramidSettings(NamedTuple):
@@ -58,11 +56,10 @@ def build_pyramid(image_bgr: np.ndarray, rectify: Rectifier | None = None) -> np
     are `MASKED`, and leave no halo in their neighbours.
     """
     colours = read_only(image_bgr)
-    if not rectify:
-        return _band_pass(cv2.LUT(_grey_of_wall(colours), LOG_BRIGHTNESS))
-    for left in range(rectify.halvings, 0, -2):
+    for left in range(rectify.halvings if rectify else 0, 0, -2):
         colours = read_only(_shrunk(colours, 4 if left > 1 else 2))
-    return _band_pass(_rectified_logs(_grey_of_wall(colours), *rectify.taps))
+    logs = _logs(_grey_of_wall(colours))
+    return _band_pass(_resampled(logs, *rectify.taps) if rectify else logs)
 
 
 @kernel
@@ -115,11 +112,21 @@ def _grey_of_wall(image_bgr: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _rectified_logs(grey: np.ndarray, shows: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The view's log brightness, given its `Taps`. It is NaN beside any pixel that shows no wall."""
-    (height, width), flat, f32 = starts.shape, grey.reshape(-1), np.float32
-    one, below = np.uint64(1), np.uint64(grey.shape[1])
-    logs, corners = np.empty((height, width), np.float32), np.empty(4 * width, np.uint8)
+def _logs(grey: np.ndarray) -> np.ndarray:
+    """NaN where no wall shows. That spreads to whatever is resampled or filtered from it, as a margin."""
+    logs, f32 = np.empty(grey.shape, np.float32), np.float32
+    for y in range(len(grey)):
+        for x in range(grey.shape[1]):
+            logs[y, x] = _log(f32(grey[y, x]) + f32(LOG_OFFSET)) if grey[y, x] else f32(np.nan)
+    return logs
+
+
+@kernel
+def _resampled(logs: np.ndarray, shows: np.ndarray, starts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Into the view, given its `Taps`."""
+    (height, width), flat, f32 = starts.shape, logs.reshape(-1), np.float32
+    one, below = np.uint64(1), np.uint64(logs.shape[1])
+    out, corners = np.empty((height, width), np.float32), np.empty(4 * width, np.float32)
     for y in range(height):
         # Two loops, because the arithmetic vectorizes only without the scattered reads.
         for x in range(width):
@@ -127,12 +134,12 @@ def _rectified_logs(grey: np.ndarray, shows: np.ndarray, starts: np.ndarray, sha
             a, b, c, d = flat[at], flat[at + one], flat[at + below], flat[at + below + one]
             corners[4 * x], corners[4 * x + 1], corners[4 * x + 2], corners[4 * x + 3] = a, b, c, d
         for x in range(width):
-            p, q, r, s = f32(corners[4 * x]), f32(corners[4 * x + 1]), f32(corners[4 * x + 2]), f32(corners[4 * x + 3])
+            a, b, c, d = corners[4 * x], corners[4 * x + 1], corners[4 * x + 2], corners[4 * x + 3]
             across, down = f32(shares[0, y, x]) * f32(1 / 256), f32(shares[1, y, x]) * f32(1 / 256)
-            upper, lower = p + across * (q - p), r + across * (s - r)
-            log = _log(upper + down * (lower - upper) + f32(LOG_OFFSET))
-            logs[y, x] = log if p * q * r * s * f32(shows[y, x]) > f32(0) else f32(np.nan)
-    return logs
+            upper, lower = a + across * (b - a), c + across * (d - c)
+            value = upper + down * (lower - upper)
+            out[y, x] = value if shows[y, x] else f32(np.nan)
+    return out
 
 
 @kernel_part
