@@ -98,7 +98,7 @@ class Finder:
         elif self._last_miss < FINDER.near_miss and search.is_plain:
             tracked = search.align(guess, FROM_APPROACH, 1)
         if not (tracked and tracked.settled):
-            tracked = search.align(guess, FROM_NEARBY)
+            tracked = (tracked and search.settle(tracked)) or search.align(guess, FROM_NEARBY)
         if not tracked and self._last_T_map:
             tracked = search.align_from_afar(self._last_T_map)
         self._last_miss = gap(guess, tracked.camera_T_world, self._depth_m) if tracked else math.inf

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from capsule_pose_ros.tracking.alignment import ALIGNMENT, Alignment
+from capsule_pose_ros.tracking.course import Course
 from capsule_pose_ros.tracking.forecast import Basis, Forecast
 from capsule_pose_ros.tracking.sweep import Sweep
 from capsule_pose_ros.tracking.wall_fit import WALL_FIT
@@ -39,17 +40,20 @@ HISTORY = HistorySettings()
 
 
 class History:
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+    """`is_young` is as in `Forecast`."""
+
+    def __init__(self, sweep: Sweep, depth_m: float) -> None:
+        self._sweep, self._depth_m, self.is_young = sweep, depth_m, False
         self.forget()
 
     def forget(self) -> None:
         self._last: Alignment | None = None
+        self._course: Course | None = None
         self._moved_m = self._evidence_s = self._proof = self._elapsed_s = 0.0
 
     def forget_wall(self) -> None:
         """What looked like a displacement was the lens or the shutter."""
-        self._moved_m, self._last = 0.0, self._last and replace(self._last, wall=None)
+        self._moved_m, self._last, self._course = 0.0, self._last and replace(self._last, wall=None), None
 
     @property
     def is_proven(self) -> bool:
@@ -63,9 +67,11 @@ class History:
         """For the frame that has just come."""
         self._elapsed_s += period_s
         if not (last := self._last):
-            return Forecast(self._sweep)
-        moved_m = HISTORY.assumed_displacement * self._moved_m
-        return Forecast(self._sweep, moved_m, last.wall, self.contracts, last.support < HISTORY.faint_support)
+            return Forecast(self._sweep, is_young=self.is_young)
+        moved_m, is_faint = HISTORY.assumed_displacement * self._moved_m, last.support < HISTORY.faint_support
+        self._course = self._course and self._course.advanced(period_s)
+        wall = moved_m, last.wall, self.contracts
+        return Forecast(self._sweep, *wall, is_faint, self._course, self.is_young, last.lead)
 
     def _has_slipped(self, alignment: Alignment) -> bool:
         return alignment.support < min(
@@ -80,11 +86,21 @@ class History:
         is_same_track = is_same_track and not self._has_slipped(alignment)
         self._moved_m += (HISTORY.displacement_rate if self._last else 1.0) * (alignment.moved_m - self._moved_m)
         self._weigh(alignment, is_same_track)
+        self._steer(alignment, is_same_track)
         self._last, self._elapsed_s, self._proof = alignment, 0.0, self._proof * is_same_track
         if alignment.support >= ALIGNMENT.sure_support:
             self._proof = HISTORY.proving_sum
         elif not self.is_proven:
             self._proof = max(self._proof + alignment.support - ALIGNMENT.sure_support / 2, 0.0)
+
+    def _steer(self, alignment: Alignment, is_same_track: bool) -> None:
+        seen = alignment.camera_T_world, alignment.doubt * alignment.covariance
+        if alignment.basis is Basis.WHOLE:
+            self._course = None
+        elif self._course and is_same_track:
+            self._course = self._course.through(*seen)
+        else:
+            self._course = Course.at(*seen, self._depth_m)
 
     def _weigh(self, alignment: Alignment, is_same_track: bool) -> None:
         """Where the track breaks, the wall may have been reseated, so a contraction has to show itself again."""

@@ -85,6 +85,9 @@ class LensSettings:
     misled_share: float = 0.05
     # Each corrected term stays in doubt by this much, since the map has errors too.
     corrected_doubt: float = 0.0035
+    # A wall that is known to move mimics a lens, even where it seems to rest. In its frames, an error of this size
+    # must explain as much misfit as it leaves, to be believed.
+    mimicked_error: float = 0.1
 
 
 LENS = LensSettings()
@@ -121,9 +124,10 @@ class LensLatch:
         self._uncorrected_s, self._unseen_s, self._was_strained = 0.0, 0.0, False
         self.covariance = np.zeros((6, 6))
         self.is_possible = self.is_likely = self.is_latched = False
-        # Sums over the frames, each weighted: of the information, its pull on the error, the misfit, and 1.
+        # Sums over the frames, each weighted: of the information, its pull on the error, the misfit, 1, the
+        # ridge, and the share of the wall that rests.
         self._information, self._pull = np.zeros((LENS_TERMS, LENS_TERMS)), np.zeros(LENS_TERMS)
-        self._misfit = self._weight = self._watched_s = 0.0
+        self._misfit = self._weight = self._ridge = self._resting = self._watched_s = 0.0
         self._told = self._first_told
         self._tried, self._trials, self._proofs, self._untried_s = self.error, 0, 0, 0.0
 
@@ -131,6 +135,11 @@ class LensLatch:
     def corrected(self) -> CameraModel | None:
         """The lens in force, if it is not the calibrated one."""
         return corrected_lens(self._camera, self.correction) if self.correction.any() else None
+
+    @property
+    def misfit(self) -> float:
+        """Of the last frames. It is about 1 or less if nothing is wrong."""
+        return self._misfit / self._weight if self._weight else 0.0
 
     def doubt_frames(self) -> None:
         """The frames so far were misread, for a cause other than the lens."""
@@ -148,12 +157,17 @@ class LensLatch:
         is_amiss = self.is_latched or self._corrected_T_world or self._aligner.is_soft(alignment.moved_m)
         return bool(is_known and is_quiet and not is_amiss)
 
-    def follow(self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, is_strained: bool) -> None:
-        """Takes in a frame that it `wants`, and sets the `covariance` that the lens adds to a pose step."""
+    def follow(
+        self, image_bgr: np.ndarray, alignment: Alignment, fit: LensFit, is_strained: bool, wall_moves: bool
+    ) -> None:
+        """Takes in a frame that it `wants`, and sets the `covariance` that the lens adds to a pose step.
+
+        `is_strained` says that the wall's latch holds, and `wall_moves` that the wall has been seen to move.
+        """
         period_s, self._unseen_s = self._unseen_s, 0.0
         # A frame whose wall has all moved says nothing of the lens.
         if alignment.basis is not Basis.MOVING or not self._weight:
-            self._pool(fit, min(period_s, LENS.patience_s / 3))
+            self._pool(fit, alignment.resting_share, min(period_s, LENS.patience_s / 3), wall_moves)
         share, explained, left_over = self._verdict()
         size = np.abs(self.error / LENS.latching_errors).max()
         evidence = min(share / LENS.latching_share, LENS.clean_misfit / left_over, explained / LENS.chance_misfit)
@@ -173,7 +187,7 @@ class LensLatch:
             )
         self.is_latched = is_proved or (self.is_likely and self._watched_s >= LENS.patience_s) or self._is_on_trial
         self._uncorrected_s += period_s
-        if self._uncorrected_s >= LENS.correcting_s:
+        if self._uncorrected_s >= LENS.correcting_s and alignment.basis is not Basis.MOVING:
             refines = self.correction.any() and left_over < LENS.clean_misfit and explained > LENS.refining_misfit
             self._correct(alignment.camera_T_world, bool(is_proved or evidence > 1 or refines), left_over, is_strained)
 
@@ -220,7 +234,7 @@ class LensLatch:
         if self.is_likely and self.is_latched:
             self._told = 0.0
         elif self._told < LENS.telling[1]:
-            spread = np.linalg.inv(self._information / self._weight + RIDGE * np.eye(LENS_TERMS))
+            spread = np.linalg.inv(self._information / (self._resting or np.inf) + RIDGE * np.eye(LENS_TERMS))
             self._told = max(self._told, 1 / spread[0, 0])
         if self._told >= LENS.telling[1]:
             return np.zeros((6, 6))
@@ -236,7 +250,8 @@ class LensLatch:
         step = fit.leak @ error
         return np.outer(step, step) + LENS.spread**2 * (error @ error) * fit.leak @ fit.leak.T
 
-    def _pool(self, fit: LensFit, period_s: float) -> None:
+    def _pool(self, fit: LensFit, resting_share: float, period_s: float, wall_moves: bool) -> None:
+        fit = _diluted(fit, resting_share)
         kept, weight = np.exp(-period_s / LENS.memory_s), 1 / max(fit.left_over, LENS.usual_misfit)
         own, pooled = fit.misfit * self._weight, self._misfit
         if max(own, pooled) > LENS.changed_misfit * min(own, pooled):
@@ -245,16 +260,19 @@ class LensLatch:
         self._fade(kept)
         self._information += weight * fit.information
         self._pull += weight * pull
+        self._resting += weight * resting_share
+        self._ridge += weight * RIDGE + wall_moves / LENS.mimicked_error**2
         self._misfit += weight * (fit.left_over + pull @ fit.error)
         self._weight, self._watched_s = self._weight + weight, self._watched_s + period_s
 
     def _fade(self, kept: float) -> None:
         self._information, self._pull = kept * self._information, kept * self._pull
         self._misfit, self._weight = kept * self._misfit, kept * self._weight
+        self._ridge, self._resting = kept * self._ridge, kept * self._resting
 
     def _verdict(self) -> tuple[float, float, float]:
         """Updates `error`. Gives the share of the excess misfit that it explains, that misfit, and what it leaves."""
-        self.error = np.linalg.solve(self._information + RIDGE * self._weight * np.eye(LENS_TERMS), self._pull)
+        self.error = np.linalg.solve(self._information + self._ridge * np.eye(LENS_TERMS), self._pull)
         excess = max(self._misfit - LENS.usual_misfit * self._weight, LENS.least_excess * self._misfit)
         explained = float(self.error @ self._pull)
         return explained / excess, explained / self._weight, max(self._misfit - explained, 1e-9) / self._weight
@@ -274,6 +292,12 @@ class LensLatch:
         is_proof = is_gross and rest.misfit < min(LENS.proven_share * fit.misfit, LENS.clean_misfit)
         self._proofs = min(self._proofs + 1, 2 * LENS.proofs) if is_proof else max(self._proofs - 1, 0)
         self._tried = _composed(self._tried, rest.error)
+
+
+def _diluted(fit: LensFit, share: float) -> LensFit:
+    """As if the patches of a contraction had been in the fit, and told nothing."""
+    misfit, left_over = (each + (1 - share) * (LENS.usual_misfit - each) for each in (fit.misfit, fit.left_over))
+    return fit._replace(information=share * fit.information, misfit=misfit, left_over=left_over)
 
 
 def _composed(first: np.ndarray, then: np.ndarray) -> np.ndarray:

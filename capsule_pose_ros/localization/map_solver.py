@@ -11,6 +11,7 @@ from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.localization.finder import Finder
 from capsule_pose_ros.localization.history import History
 from capsule_pose_ros.localization.lens_latch import LensLatch
+from capsule_pose_ros.localization.stretch import Stretch
 from capsule_pose_ros.localization.wall_latch import WallLatch
 from capsule_pose_ros.localization.warm_up import load_kernels
 from capsule_pose_ros.map.label_field import LabelCorrection, LabelField
@@ -27,6 +28,9 @@ from capsule_pose_ros.vision.view import Rectifier, working_view
 
 # A readout that is off by this much makes the first frames look like a bent wall or a wrong lens.
 READOUT_LEAP_S = 0.008
+# In a faint view, matches cling to where they were looked for, and hide most of a gross error of the lens. The little
+# misfit that they do show raises the doubt by this power.
+CLINGING_POWER = 3
 
 
 class MapSolver:
@@ -54,11 +58,12 @@ class MapSolver:
         self.sweep = Sweep(camera, view)
         self.lens = LensLatch(camera, view, self.rectify, self.aligner, settings.depth_m, single_frame)
         self._history, self._viewpoints = (
-            History(self.sweep),
+            History(self.sweep, settings.depth_m),
             Viewpoints(model.arrays.viewpoints, settings.depth_m),
         )
         self._finder = Finder(self.recognizer, self._history, settings.depth_m)
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
+        self._stretch = Stretch(view.matrix, settings.depth_m)
         self.tolerate(tolerances)
         self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
@@ -73,6 +78,7 @@ class MapSolver:
         self.aligner.reset()
         self.sweep.reset()
         self.lens.reset()
+        self._stretch.reset()
         self._wall.reset()
 
     def tolerate(self, tolerances: Tolerances) -> None:
@@ -88,7 +94,7 @@ class MapSolver:
             self._finder.move(new_T_old)
 
     def expect_young_map(self, is_young: bool) -> None:
-        self._wall.is_young = is_young
+        self._wall.is_young = self._history.is_young = is_young
 
     def prepare(self, image_bgr: np.ndarray) -> np.ndarray:
         """The image's pyramid."""
@@ -112,10 +118,11 @@ class MapSolver:
         lens, history = self.lens.corrected, self._history
         # A frame that may be in the wrong place says nothing of the wall or the camera.
         if fits := history.is_proven:
-            covariance = self._settings.variance_scale * alignment.covariance
+            covariance = self._scale(alignment) * alignment.covariance
             # Now and then, one view of a bent wall looks like a contraction.
             fits = alignment.basis is Basis.WHOLE or history.contracts
             fits = fits and self._wall.admits(search, alignment, covariance, period_s, self.lens.is_possible)
+            self._stretch.follow(alignment, period_s)
             self._unlearned = image_bgr, alignment, period_s
             if not self.lens.can_wait(alignment):
                 self.learn()
@@ -143,9 +150,27 @@ class MapSolver:
         correction, fading = self._labels.at(pose)
         world_T_camera = (correction @ pose).inverse()
         labels = scale * self._label_covariance + fading + self._viewpoints.covariance(world_T_camera)
-        covariance = alignment.doubt * scale * alignment.covariance + self.lens.covariance + labels
+        covariance = self._covariance(alignment, self.lens.covariance + self._stretch.covariance + labels)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return correction, world_T_camera, world_T_camera.rotate_covariance(covariance), landmarks_m
+
+    def _covariance(self, alignment: Alignment, others: np.ndarray) -> np.ndarray:
+        """A pose must meet the tolerances with all its doubt. On a wall at rest, one that does is taken to be right."""
+        own = self._wall.gain * self._scale(alignment) * alignment.covariance
+        if self._history.is_young or self.aligner.is_soft(alignment.moved_m):
+            return alignment.doubt * own + others
+        if alignment.doubt > 1:
+            doubted = min(max(self.lens.misfit, 1.0) ** CLINGING_POWER, alignment.doubt) * (
+                alignment.doubt * own + others
+            )
+            if not self._wall.tolerances.admit(doubted):
+                return doubted
+        return alignment.faintness * own + others
+
+    def _scale(self, alignment: Alignment) -> float:
+        """Validation on a wall at rest cannot show that one which moves is any surer than its fit says."""
+        scale = self._settings.variance_scale
+        return max(scale, 1.0) if self.aligner.is_soft(alignment.moved_m) else scale
 
     def _follow_camera(self, image_bgr: np.ndarray, alignment: Alignment, period_s: float) -> None:
         """Lets the lens and the shutter learn from a frame."""
@@ -154,16 +179,22 @@ class MapSolver:
             self.sweep.follow(pose, 0.0, 0.0)
             return
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
-        self.sweep.follow(pose, fit.shortfall_s, fit.weight)
-        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and self.sweep.is_young:
+        wall_moves = alignment.basis is not Basis.WHOLE or self._history.contracts or self._wall.sways
+        self.sweep.follow(pose, fit.shortfall_s, fit.weight, wall_moves)
+        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S:
             self.lens.doubt_frames()
-            self._history.forget_wall()
-            self._wall.reset()
+            if self.sweep.is_young:
+                self._history.forget_wall()
+                self._stretch.reset()
+                self._wall.reset()
             return
-        self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched)
+        self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched, wall_moves)
         if self.lens.correction is not correction:
             self._history.forget_wall()
             self._wall.forget_frames()
+            if self.lens.is_latched:
+                self._stretch.reset()
+                self._wall.doubt_rest()
 
     def _held_for(self) -> Reason | None:
         return Reason.WRONG_LENS if self.lens.is_latched else Reason.DEFORMED if self._wall.is_latched else None

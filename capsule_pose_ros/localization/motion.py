@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF, Fix, Tolerances
+from capsule_pose_ros.core.estimate import SIGMAS_95_3DOF, Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.vision.resection import step_between, stepped
 
@@ -87,6 +87,8 @@ class Motion:
         # The track that began with a jump, and the stamp from which it is believed.
         self._rival: Track | None = None
         self._rival_due_ns = 0
+        # The stamp of the last fix whose place was proven. Other fixes give nothing to jump from.
+        self._proven_ns: int | None = None
         self._period_s = 0.0
 
     def predict(self, stamp_ns: int) -> Pose | None:
@@ -103,7 +105,9 @@ class Motion:
 
     def follow(self, stamp_ns: int, fix: Fix) -> bool:
         """Takes in a fix. False for a jump that has yet to prove itself; the old track stays open meanwhile."""
-        track, rival = self._track, self._rival
+        track, rival, proven_ns = self._track, self._rival, self._proven_ns
+        if fix.misfit is not Reason.UNFAMILIAR:
+            self._proven_ns = stamp_ns
         if track is None:
             self._track = Track(stamp_ns, fix)
             return True
@@ -121,6 +125,8 @@ class Motion:
             step_s = min(elapsed_s, 3 * self._period_s) if self._period_s else elapsed_s
             self._period_s += (MOTION.period_rate if self._period_s else 1.0) * (step_s - self._period_s)
             self._track = extended
+        elif proven_ns is None or (stamp_ns - proven_ns) * 1e-9 > max(MOTION.longest_wait_s, self._memory_s):
+            self._track = Track(stamp_ns, fix)
         else:
             wait_s = min((miss / MOTION.surge) ** 0.5, MOTION.longest_wait_s) if miss > reach else 0.0
             self._rival, self._rival_due_ns = Track(stamp_ns, fix, track.twist), stamp_ns + round(1e9 * wait_s)

@@ -55,6 +55,11 @@ class WallSettings:
     # a lens, which would show itself within this time.
     sudden_strain: float = 0.35
     sudden_s: float = 3.3
+    # What a view shows of a sway is chance, and says little about the part that passes for a move of the camera. So
+    # its size is a mean over this time, which changes a frame's covariance by a factor within these limits. The
+    # lower one is reached only after that time.
+    sway_memory_s: float = 3.0
+    sway_gains: tuple[float, float] = (0.5, 2.5)
     # From the top of a bulge that stays, the wall around it looks like a contraction. So a contraction releases a latch
     # only if it has been seen to move within the first time. Until it has, it serves for no more than the second.
     moving_s: float = 20.0
@@ -65,16 +70,19 @@ WALL = WallSettings()
 
 
 class WallLatch:
+    """`gain` is a factor on the covariance of the last frame's fit."""
+
     def __init__(self, aligner: Aligner, tolerances: Tolerances) -> None:
         self._aligner, self.tolerances = aligner, tolerances
         # A map that is still growing here takes up any shape that stays, so only a wall that moves can misfit it.
         self.is_young = self._is_watched = False
-        self._hold_s = self._sudden_s = self._votes = 0.0
+        self._hold_s = self._sudden_s = self._votes = self._swayed_s = 0.0
         self.reset()
 
     def reset(self) -> None:
         self._strain: float | None = None
-        self._moving_s = self._still_s = 0.0
+        self._moving_s = self._still_s = self._sway_m2 = 0.0
+        self.gain = 1.0
         self.forget_frames()
         self._release(has_rested=False)
 
@@ -83,9 +91,18 @@ class WallLatch:
         self._earlier: Alignment | None = None
         self._since_s = self._compared_s = self._due_s = 0.0
 
+    def doubt_rest(self) -> None:
+        """A lens on trial can make a bent wall look as if it rested, and then as if it had set off."""
+        self._votes = 0.0
+
     @property
     def is_latched(self) -> bool:
         return self._hold_s > 0
+
+    @property
+    def sways(self) -> bool:
+        """Whether the wall has been seen to change its shape."""
+        return self._is_watched and self._votes >= WALL.swaying_votes
 
     def admits(
         self, search: Search, alignment: Alignment, covariance: np.ndarray, period_s: float, may_be_lens: bool
@@ -94,13 +111,16 @@ class WallLatch:
         # A gap in the frames is no evidence.
         period_s = min(period_s, WALL.comparing_s[1])
         self._sudden_s, self._moving_s = self._sudden_s - period_s, self._moving_s - period_s
+        self.gain = 1.0
         if alignment.basis is not Basis.WHOLE:
             return self._admits_contraction(search, alignment, period_s)
         self._still_s, was_watched = max(self._still_s - period_s, 0.0), self._is_watched
         self._compare(search, alignment, period_s, may_be_lens)
         is_soft = self._aligner.is_soft(alignment.displacement_m)
+        if is_soft:
+            self._pool_sway(alignment.displacement_m, period_s)
         most = min(WALL.most_lever * alignment.displacement_m / self.tolerances.position_m, 2.0)
-        strain = min(self.tolerances.share_used(covariance), most) if is_soft else 0.0
+        strain = min(self.tolerances.share_used(self.gain * covariance), most) if is_soft else 0.0
         if self._strain is not None and not was_watched and strain > self._strain + WALL.sudden_strain:
             self._votes, self._sudden_s = 0.0, WALL.sudden_s
         self._strain = strain if self._strain is None else self._strain + WALL.rate * (strain - self._strain)
@@ -116,6 +136,15 @@ class WallLatch:
         self._hold_s = hold_s if self._strain > WALL.latching * limit else left_s
         return not self.is_latched and max(strain, self._strain) <= limit
 
+    def _pool_sway(self, displacement_m: float, period_s: float) -> None:
+        self._swayed_s = min(self._swayed_s + period_s, WALL.sway_memory_s)
+        self._sway_m2 += (period_s / self._swayed_s if self._swayed_s else 1.0) * (displacement_m**2 - self._sway_m2)
+        if self.sways and not self.is_young:
+            least, most = WALL.sway_gains
+            self.gain = min(
+                max(self._sway_m2 / displacement_m**2, least ** (self._swayed_s / WALL.sway_memory_s)), most
+            )
+
     def _admits_contraction(self, search: Search, alignment: Alignment, period_s: float) -> bool:
         if self._moving_s < WALL.moving_s / 2:
             self._compare(search, alignment, period_s, False)
@@ -128,7 +157,7 @@ class WallLatch:
         return True
 
     def _release(self, has_rested: bool) -> None:
-        self._hold_s = self._sudden_s = 0.0
+        self._hold_s = self._sudden_s = self._swayed_s = 0.0
         self._votes, self._is_watched = has_rested * WALL.swaying_votes, False
 
     def _compare(self, search: Search, alignment: Alignment, period_s: float, may_be_lens: bool) -> None:

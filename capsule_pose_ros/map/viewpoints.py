@@ -1,7 +1,7 @@
 """The doubt that comes of leaving the views that a map was made from.
 
-Held-back frames lie beside mapped ones, so they do not show how the map's frame drifts from the lab's farther off. That
-drift is taken for a random walk with the distance, which many views average out.
+Held-back frames lie beside mapped ones, so they do not show how the map's frame drifts from the lab's farther off. A
+map bends, so that drift grows in step with the distance. Many views average it out, and among them there is little.
 """
 
 import numpy as np
@@ -22,11 +22,11 @@ class Viewpoints:
         self._depth_m = depth_m
         places_m = self._places_m(world_T_cameras)
         self._columns = places_m.T.astype(np.float32, order="C")
-        total_spread_m = np.sqrt(places_m.var(axis=0).sum()) * len(places_m) if len(places_m) else 0.0
-        self._per_m = np.diag(np.square(DRIFT * np.repeat([depth_m, 1.0], 3))) / (total_spread_m or np.inf)
+        scatter_m2 = places_m.var(axis=0).sum() * len(places_m) if len(places_m) else 0.0
+        self._per_m2 = np.diag(np.square(DRIFT * np.repeat([depth_m, 1.0], 3))) / (scatter_m2 or np.inf)
 
     def covariance(self, world_T_camera: Pose) -> np.ndarray:
-        return self._per_m * _nearest_m(self._columns, self._places_m(world_T_camera.matrix))
+        return self._per_m2 * _nearest_m(self._columns, self._places_m(world_T_camera.matrix)) ** 2
 
     def _places_m(self, world_T_cameras: np.ndarray) -> np.ndarray:
         positions_m = world_T_cameras[..., 3]

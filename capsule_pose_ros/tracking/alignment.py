@@ -37,6 +37,8 @@ class AlignmentSettings(NamedTuple):
     # shortfall.
     settled_support: float = 0.5
     doubt_power: int = 4
+    # A right pose's variance grows in step with the shortfall from this support.
+    clear_support: float = 0.65
     # A few patches of a contraction fit a wrong pose as well as the right one. So with no resting wall, it takes this.
     moving_support: float = 0.58
     # Nor would it after a dense grid that has moved the pose by less than this, in radians and shares of the depth.
@@ -96,6 +98,18 @@ class Alignment:
     basis: Basis
     lead: float
     wall: SeenWall | None
+
+    @property
+    def faintness(self) -> float:
+        """Scales the covariance of a pose that is right. The matches of a faint view share more of their errors."""
+        return max(ALIGNMENT.clear_support / self.support, 1.0)
+
+    @property
+    def resting_share(self) -> float:
+        """Of the patches that agree, those that a contraction has left alone."""
+        if self.basis is Basis.WHOLE or not self.wall:
+            return 1.0
+        return len(self.rows) / len(self.wall.rows) * (self.basis is Basis.RESTING)
 
     @property
     def doubt(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.runtime.kernel import kernel
+from capsule_pose_ros.tracking.course import Course
 from capsule_pose_ros.tracking.elimination import solve_sized
 from capsule_pose_ros.vision.resection import apply_step, linearize, robust_weight
 
@@ -62,10 +63,14 @@ def fit_field(
     chi2: np.ndarray,
     field: Field,
     sizes_m: np.ndarray,
+    course: Course | None = None,
 ) -> FieldFit:
-    """From the camera_T_world `start`. `chi2` weights the matches, and the size is the likeliest of `sizes_m`."""
-    moved = start.matrix
-    found = _fit(matrix, moved, points_m, matches, chi2, sizes_m * sizes_m, *field)
+    """From the camera_T_world `start`. `chi2` weights the matches, and the size is the likeliest of `sizes_m`.
+
+    A `course` steadies the pose, and leaves the cost as it is.
+    """
+    moved, expected = start.matrix, course.expected(start) if course else NO_ROWS
+    found = _fit(matrix, moved, points_m, matches, chi2, sizes_m * sizes_m, expected, *field)
     return FieldFit(Pose.from_matrix(moved), *found)
 
 
@@ -105,6 +110,7 @@ def _fit(
     matches: np.ndarray,
     chi2: np.ndarray,
     variances: np.ndarray,
+    expected: np.ndarray,
     sized: np.ndarray,
     left: np.ndarray,
     free: np.ndarray,
@@ -148,7 +154,9 @@ def _fit(
     normal = design.T @ design
     for j in range(6, first_sized):
         normal[j, j] += 1
-    step, variance, covariance, log_determinant = solve_sized(normal, last - first_sized, variances, first_free)
+    step, variance, covariance, log_determinant = solve_sized(
+        normal, last - first_sized, variances, first_free, expected
+    )
     cost += log_determinant
     for j in range(6, last):
         cost += step[j] ** 2 / (1.0 if j < first_sized else variance)

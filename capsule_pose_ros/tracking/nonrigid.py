@@ -30,6 +30,8 @@ class NonRigidSettings(NamedTuple):
     unseen_sizes: float = 1.4
     # Along the rays of a frame, its fit may leave the wall off by this many times the local part.
     depth_sizes: float = 1.5
+    # A wall that is strained evenly also has a local part, of this share of what the strain moves over one depth.
+    uneven_share: float = 0.1
 
 
 NONRIGID = NonRigidSettings()
@@ -89,6 +91,19 @@ def fit_change(
     given = matrix, first.camera_T_world, seen_m, matches, first.chi2, field
     still, moved = fit_field(*given, sizes_m[:1]), fit_field(*given, sizes_m)
     return moved.size_m, still.cost - moved.cost
+
+
+def fit_strain(
+    matrix: np.ndarray, start: Pose, points_m: np.ndarray, matches: np.ndarray, depth_m: float
+) -> tuple[float, float]:
+    """The size of an even strain of all the wall in view, and by how much less that costs than a sway."""
+    (basis, _), zeros, sizes_m = _basis(points_m, depth_m, GLANCE.knots), np.zeros(len(matches)), SIZES * depth_m
+    even = np.vstack([(points_m - points_m[0]).T / depth_m, NONRIGID.uneven_share * basis])
+    chi2 = fit_field(matrix, start, points_m, matches, zeros, Field.swaying(basis, zeros), sizes_m).chi2
+    swaying, strained = (
+        fit_field(matrix, start, points_m, matches, chi2, Field.swaying(each, zeros), sizes_m) for each in (basis, even)
+    )
+    return strained.size_m / depth_m, swaying.cost - strained.cost
 
 
 def _basis(points_m: np.ndarray, depth_m: float, knots: int) -> tuple[np.ndarray, np.ndarray]:

@@ -113,8 +113,13 @@ class Search:
         result, to_beat = self._run(grids, camera_T_world), SEARCH.hopeless_support
         while result and not result.settled and result.support >= to_beat and self.passes_run + 1 <= last_pass:
             to_beat = SEARCH.min_progress * result.support
-            result = self._run(FAINT, result.camera_T_world)
+            result = self._run((DENSE,) if result.support > ALIGNMENT.settled_support else FAINT, result.camera_T_world)
         return result if result and self._aligner.accepts(result) else None
+
+    def settle(self, alignment: Alignment) -> Alignment | None:
+        """For a pose that is close, on a wall that has begun to move. None for any other."""
+        is_close = alignment.support > ALIGNMENT.settled_support
+        return self.align(alignment.camera_T_world, (DENSE,)) if is_close else None
 
     def _approach(self, grid: SearchGrid, start: Pose) -> Approach:
         self.passes_run += SEARCH.approach_passes

@@ -23,11 +23,11 @@ class SweepSettings:
     # Frames that were aligned with a readout far from the true one fall short of it. So at first, the evidence fades
     # over this share of the time for which it has come.
     young_share: float = 0.5
-    # The calibration's readout serves until the frames contradict it by this many deviations, for this long.
+    # The calibration's readout serves until the frames contradict it by this many deviations.
     sure_sigmas: float = 3.0
+    # The evidence is young for this long. Few sensors read from the bottom up, so until then, that takes this many.
     patience_s: float = 0.5
-    # With this many, they need not wait: until then, the frames look like those of a bent wall or a wrong lens.
-    plain_sigmas: float = 5.0
+    upward_sigmas: float = 5.0
     # A shutter explains every frame, and a wall that sways mimics one only now and then. So the calibration's readout
     # is not given up while the frames that no readout explains have this share, which takes in each frame at this rate.
     unexplained_share: float = 0.15
@@ -36,6 +36,8 @@ class SweepSettings:
     longest_readout_s: float = 0.05
     # A readout that differs by less is not worth the work.
     least_change_s: float = 0.001
+    # A wall that moves mimics up to this much more, for seconds on end.
+    mimicked_s: float = 0.008
 
 
 SWEEP = SweepSettings()
@@ -51,8 +53,8 @@ class Sweep:
 
     def reset(self) -> None:
         self.readout_s = self._given_s
-        # Weighted sums over the frames: of 1, of the readout that each gives, and of its square.
-        self._sums, self._watched_s, self._unexplained = np.zeros(3), 0.0, 0.0
+        # Weighted sums over the frames: of 1, of the readout that each gives, of its square, and of its doubt.
+        self._sums, self._watched_s, self._unexplained = np.zeros(4), 0.0, 0.0
         self.forget_track()
 
     @property
@@ -101,7 +103,7 @@ class Sweep:
         sweep = self.readout_s * self.rate(camera_T_world)
         return _shifts_px(self._matrix, camera_T_world.matrix, points_m, self.row_times, sweep)
 
-    def follow(self, camera_T_world: Pose, shortfall_s: float, weight: float) -> None:
+    def follow(self, camera_T_world: Pose, shortfall_s: float, weight: float, wall_moves: bool = False) -> None:
         """The frame's matches ask for a readout that is `shortfall_s` longer, with that inverse variance."""
         if self._last_T_world is not None:
             self._last_rate = step_between(self._last_T_world, camera_T_world) / self._elapsed_s
@@ -109,22 +111,24 @@ class Sweep:
             is_explained = weight and abs(self.readout_s + shortfall_s) < SWEEP.longest_readout_s
             self._unexplained += SWEEP.unexplained_rate * (bool(shortfall_s and not weight) - self._unexplained)
             if is_explained and (self._unexplained < SWEEP.unexplained_share or self.readout_s != self._given_s):
-                self._learn(self.readout_s + shortfall_s, weight)
+                self._learn(self.readout_s + shortfall_s, weight, wall_moves * SWEEP.mimicked_s)
         self._last_T_world, self._last_step_s, self._elapsed_s = camera_T_world, self._elapsed_s, 0.0
 
-    def _learn(self, readout_s: float, weight: float) -> None:
+    def _learn(self, readout_s: float, weight: float, doubt_s: float) -> None:
         """The frames' own scatter counts too, since a moving wall misleads them by more than their noise."""
         elapsed_s, self._unlearned_s = self._unlearned_s, 0.0
         share = min(elapsed_s / SWEEP.independent_s, 1.0)
         self._watched_s += share * SWEEP.independent_s
         memory_s = min(SWEEP.young_share * max(self._watched_s, 2 * SWEEP.patience_s), SWEEP.memory_s)
-        self._sums = np.exp(-elapsed_s / memory_s) * self._sums + share * weight * readout_s ** np.arange(3)
+        self._sums = np.exp(-elapsed_s / memory_s) * self._sums + share * weight * np.array(
+            [1, readout_s, readout_s**2, doubt_s]
+        )
         total = self._sums[0] + 1e-9
         mean_s, square = self._sums[1] / total, self._sums[2] / total
         variance = max(1 / total, (square - mean_s**2) * SWEEP.independent_s / (2 * memory_s))
-        sigmas = SWEEP.plain_sigmas if self.is_young else SWEEP.sure_sigmas
-        is_sure = abs(mean_s - self._given_s) > max(sigmas * variance**0.5, SWEEP.least_change_s)
-        self.readout_s = float(mean_s) if is_sure else self._given_s
+        sigmas = SWEEP.upward_sigmas if self.is_young and mean_s < 0 else SWEEP.sure_sigmas
+        least_s = max(sigmas * variance**0.5, SWEEP.least_change_s) + self._sums[3] / total
+        self.readout_s = float(mean_s) if abs(mean_s - self._given_s) > least_s else self._given_s
 
 
 @kernel

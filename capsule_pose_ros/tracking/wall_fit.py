@@ -29,14 +29,21 @@ class WallFitSettings:
     # Some close views of a deep contraction have less. Once the wall is known to contract, they serve down to this
     # lead, and their covariance grows by its own size for each such step below zero.
     least_lead: float = -250.0
-    doubling_lead: float = 50.0
+    doubling_lead: float = 25.0
     # Wall rests where its envelope spans under this angle. It takes so many matches there to tell of the camera.
     resting_rad: float = 0.005
     min_resting: int = 20
-    # With fewer, the pose rests on the normals alone, and its covariance is multiplied by this.
+    # With fewer, the pose rests on the normals alone, and its covariance is multiplied by this. With more, that falls
+    # towards 1, since a few patches may only seem to rest.
     moving_doubt: float = 3.0
+    # Such a view may be explained as well by a sway. It gets up to this share of that fit's covariance, and none once
+    # it and the frame before have this lead.
+    sway_share: float = 0.45
+    sure_lead: float = 30.0
     # A contraction has begun once its envelope is this share of the depth, as a root mean square.
     begun_share: float = 0.005
+    # Before that, a displacement that grows by this factor in one frame is not a contraction's.
+    sudden_growth: float = 3.0
 
 
 WALL_FIT = WallFitSettings()
@@ -102,14 +109,18 @@ def fit_hard(
     # A match that the rigid fit has cast out may just have moved.
     chi2, effort = np.minimum(chi2, WALL_FIT.agreeing_chi2), FOLLOWING if forecast.wall else THOROUGH
     whole = net(_as_whole(fit_nonrigid(matrix, start, points_m, matches, chi2, depth_m, forecast.moved_m, effort)))
-    if not is_soft(whole.moved_m, depth_m):
+    if forecast.is_young or not is_soft(whole.moved_m, depth_m):
         return whole
     axes_m = axes_m.take(rows, axis=0)
     known = forecast.wall and forecast.wall.around(start, points_m, axes_m)
-    fit, envelope_m2 = fit_contraction(matrix, start, points_m, axes_m, matches, chi2, depth_m, known)
+    # A sway would get a broader ring in every frame, and is not to pass for one.
+    wanted_cost = whole.fit.cost - WALL_FIT.telling_lead if forecast.course or forecast.contracts else np.inf
+    given = matrix, start, points_m, axes_m, matches, chi2, depth_m
+    fit, envelope_m2 = fit_contraction(*given, known, forecast.course, wanted_cost)
     whole = whole._replace(lead=whole.fit.cost - fit.cost, envelope_m2=envelope_m2)
     # No contraction fills the view within a frame. A torn picture does.
     is_sudden = forecast.wall and forecast.wall.envelope_m2.mean() < (WALL_FIT.begun_share * depth_m) ** 2
+    is_sudden = is_sudden and whole.moved_m > WALL_FIT.sudden_growth * forecast.moved_m
     if whole.lead < (WALL_FIT.least_lead if forecast.contracts and not is_sudden else WALL_FIT.telling_lead):
         return whole
     agreeing = fit.chi2 < WALL_FIT.agreeing_chi2
@@ -117,8 +128,14 @@ def fit_hard(
     basis, bearing = (Basis.RESTING, rest) if rest.sum() >= WALL_FIT.min_resting else (Basis.MOVING, agreeing)
     if is_sudden and basis is Basis.MOVING:
         return whole
-    displacement_m, doubt = (fit.size_m, 1.0) if basis is Basis.RESTING else (whole.moved_m, WALL_FIT.moving_doubt)
-    fit.covariance[:] *= doubt - min(whole.lead, 0.0) / WALL_FIT.doubling_lead
+    displacement_m = fit.size_m if basis is Basis.RESTING else whole.moved_m
+    doubt = 1 + (WALL_FIT.moving_doubt - 1) * (WALL_FIT.min_resting / max(rest.sum(), WALL_FIT.min_resting)) ** 2
+    fit.covariance[:] *= doubt * (1 - min(whole.lead, 0.0) / WALL_FIT.doubling_lead)
+    if basis is Basis.MOVING:
+        unsure = min(
+            max(1 - (whole.lead + min(forecast.lead, WALL_FIT.sure_lead)) / (2 * WALL_FIT.sure_lead), 0.0), 1.0
+        )
+        fit.covariance[:] += WALL_FIT.sway_share * unsure * whole.fit.covariance
     return whole._replace(fit=fit, agreeing=agreeing, bearing=bearing, displacement_m=displacement_m, basis=basis)
 
 

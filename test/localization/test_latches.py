@@ -12,6 +12,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.map.label_field import pose_features
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+from capsule_pose_ros.simulation.conditions import SENSOR
 from capsule_pose_ros.simulation.renderer import Renderer
 from capsule_pose_ros.simulation.stomach import Anatomy
 
@@ -128,3 +129,8 @@ def test_a_lens_that_a_flat_view_cannot_check_is_in_the_covariance(model):
     outcome = localize(model, film(SimulatedCapsule(seed=3001), 60, 44).miscalibrated(1.05))
     assert outcome.posed.any()
     assert outcome.coverage >= 0.9
+
+
+def test_the_misfit_of_a_faint_view_gives_a_gross_error_of_the_lens_away(model):
+    clip = film(SimulatedCapsule(seed=5003, motion="lying", conditions=SENSOR), 32, 15, lambda t: t + 4.8)
+    assert localize(model, clip.miscalibrated(1.18)).wrong == 0

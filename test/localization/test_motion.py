@@ -25,6 +25,17 @@ def test_a_longer_jump_needs_more_evidence():
     assert 3 <= waits[1] < waits[2] < waits[3] < waits[4] <= 45
 
 
+def test_a_place_that_was_never_proven_is_nothing_to_jump_from():
+    def follows(first_misfit):
+        motion = Motion(Tolerances(0.005, np.radians(5)))
+        here, there = (Pose(np.eye(3), np.array([x, 0.0, 0.0])) for x in (0.0, 0.065))
+        fixes = [Fix(here, 1e-9 * np.eye(6), misfit=misfit) for misfit in (first_misfit, Reason.UNFAMILIAR)]
+        return [motion.follow(n * PERIOD_NS, fix) for n, fix in enumerate([*fixes, Fix(there, 1e-9 * np.eye(6))])][-1]
+
+    assert follows(Reason.UNFAMILIAR)
+    assert not follows(None)
+
+
 def test_the_old_track_resumes_at_once():
     assert believed([0.0] * 5 + [0.065] * 10 + [0.0] * 3).tolist() == [True] * 5 + [False] * 10 + [True] * 3
 

@@ -6,6 +6,7 @@ import pytest
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.metrics import CHI2_95_6DOF
 from capsule_pose_ros.core.pose import Pose, unit
+from capsule_pose_ros.tracking.course import Course
 from capsule_pose_ros.tracking.forecast import Basis, Forecast
 from capsule_pose_ros.tracking.seen_wall import SeenWall
 from capsule_pose_ros.tracking.wall_fit import Found, fit_hard
@@ -29,7 +30,7 @@ def tube(rng):
     return points_m.astype(np.float32), inwards, axes_m.astype(np.float32)
 
 
-def fitted(displacement, seed):
+def fitted(displacement, seed, forecast=None):
     rng = np.random.default_rng(seed)
     points_m, inwards, axes_m = tube(rng)
     pixels = VIEW.project(points_m + displacement(points_m, inwards, rng)) + rng.normal(0, 0.25, (COUNT, 2))
@@ -37,7 +38,7 @@ def fitted(displacement, seed):
     matches["correlation"] = 0.9
     rigid = resect(VIEW.matrix, Pose.identity(), points_m, matches, np.array([12.0, 8, 5, 3, 2]), np.ones(6))
     found = Found(*rigid, np.arange(COUNT), points_m, matches)
-    return fit_hard(VIEW.matrix, found, axes_m, DEPTH_M, Forecast(), 0.8)
+    return fit_hard(VIEW.matrix, found, axes_m, DEPTH_M, forecast or Forecast(), 0.8)
 
 
 def ring(points_m, inwards, rng):
@@ -73,6 +74,53 @@ def test_a_ring_that_fills_the_view_gives_a_pose_with_a_wider_covariance(seed):
 
 def test_a_bent_wall_is_no_contraction():
     assert {fitted(bend, seed).basis for seed in range(30)} == {Basis.WHOLE}
+
+
+def test_a_young_map_shows_no_contraction():
+    assert fitted(ring, 0, Forecast(is_young=True)).basis is Basis.WHOLE
+
+
+def test_a_tear_is_no_contraction_even_while_the_wall_is_known_to_contract():
+    def tear(points_m, *_):
+        return (points_m[:, 1:2] > -0.005) * np.array([0.001, 0.0, 0.0])
+
+    def basis(envelope_m, moved_m):
+        anchors_m = tube(np.random.default_rng(0))[0]
+        wall = SeenWall(np.arange(COUNT), anchors_m, 0 * anchors_m, np.full(COUNT, envelope_m**2), anchors_m)
+        return fitted(tear, 0, Forecast(moved_m=moved_m, wall=wall, contracts=True)).basis
+
+    assert basis(0.0001, 0.00008) is Basis.WHOLE
+    assert basis(0.003, 0.001) is Basis.MOVING
+
+
+def course_at(x_m):
+    """That of a camera which has rested there."""
+    pose, covariance = Pose(np.eye(3), np.array([-x_m, 0.0, 0.0])), 1e-8 * np.eye(6)
+    course = Course.at(pose, covariance, DEPTH_M)
+    for _ in range(5):
+        course = course.advanced(1 / 15).through(pose, covariance)
+    return course.advanced(1 / 15)
+
+
+def test_the_course_steadies_the_pose_and_does_not_favour_a_contraction():
+    alone, steadied = (
+        [fitted(broad_ring, seed, Forecast(contracts=True, course=course)) for seed in range(5)]
+        for course in (None, course_at(0.0))
+    )
+    alone_m, steadied_m = (
+        np.mean([np.linalg.norm(wall.fit.camera_T_world.position_m) for wall in walls]) for walls in (alone, steadied)
+    )
+    assert steadied_m < 0.6 * alone_m
+    assert np.mean([wall.lead for wall in steadied]) == pytest.approx(np.mean([wall.lead for wall in alone]), rel=0.3)
+
+
+@pytest.mark.parametrize("jerk_m", [0.0005, 0.002, 0.008])
+@pytest.mark.parametrize("displacement", [ring, broad_ring])
+def test_a_jerk_off_the_course_stays_within_the_covariance(displacement, jerk_m):
+    fit = fitted(displacement, 1, Forecast(contracts=True, course=course_at(jerk_m))).fit
+    error = step_between(Pose.identity(), fit.camera_T_world)
+    assert np.linalg.norm(error[:3]) < 0.0015
+    assert error @ np.linalg.solve(fit.covariance, error) < CHI2_95_6DOF
 
 
 def test_patches_move_and_tilt_with_the_wall_that_was_seen():

@@ -8,7 +8,7 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.metrics import CHI2_95_6DOF, mahalanobis_squared
 from capsule_pose_ros.core.pose import Pose, unit
 from capsule_pose_ros.tracking.field_fit import NOISE_SCALE
-from capsule_pose_ros.tracking.nonrigid import NONRIGID, THOROUGH, fit_change, fit_nonrigid
+from capsule_pose_ros.tracking.nonrigid import NONRIGID, THOROUGH, fit_change, fit_nonrigid, fit_strain
 from capsule_pose_ros.vision.matching import matches_at
 from capsule_pose_ros.vision.resection import resect, stepped
 from capsule_pose_ros.vision.view import pixel_rays
@@ -100,3 +100,19 @@ def test_a_change_of_shape_is_told_from_an_error_along_the_earlier_rays(change_m
     size_m, lead = fit_change(VIEW.matrix, moved_T_first, seen_m, matches, rays.astype(np.float32), 0.0005, DEPTH_M)
     assert size_m == pytest.approx(change_m, rel=0.5, abs=0.00004)
     assert lead > 15 if change_m else lead < 3
+
+
+def test_an_even_strain_is_measured_and_told_from_a_sway():
+    def strain_and_lead(displacement):
+        rng = np.random.default_rng(0)
+        rays = unit(pixel_rays(VIEW, rng.uniform(10, 230, (COUNT, 2))))
+        points_m = rays * DEPTH_M * (1.3 + 0.3 * np.sin(3 * rays[:, :1]))
+        pixels = VIEW.project(points_m + displacement(points_m, rng)) + rng.normal(0, SIGMA_PX, (COUNT, 2))
+        return fit_strain(
+            VIEW.matrix, Pose.identity(), points_m.astype(np.float32), matches_at(pixels, SIGMA_PX), DEPTH_M
+        )
+
+    strain, lead = strain_and_lead(lambda points_m, _: points_m * [0.015, -0.015, 0.0])
+    assert 0.004 < strain < 0.015 and lead > 5
+    assert strain_and_lead(sway(0.0))[1] < 1
+    assert strain_and_lead(sway(0.0003))[1] < 0
