@@ -70,8 +70,7 @@ class History:
             return Forecast(self._sweep, is_young=self.is_young)
         moved_m, is_faint = HISTORY.assumed_displacement * self._moved_m, last.support < HISTORY.faint_support
         self._course = self._course and self._course.advanced(period_s)
-        wall = moved_m, last.wall, self.contracts
-        return Forecast(self._sweep, *wall, is_faint, self._course, self.is_young, last.lead)
+        return Forecast(self._sweep, moved_m, last.wall, self.contracts, is_faint, self._course, self.is_young)
 
     def _has_slipped(self, alignment: Alignment) -> bool:
         return alignment.support < min(

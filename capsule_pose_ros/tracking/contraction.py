@@ -66,10 +66,11 @@ def fit_contraction(
     known: tuple[np.ndarray, np.ndarray] | None,
     course: Course | None = None,
     wanted_cost: float = np.inf,
-) -> tuple[FieldFit, np.ndarray]:
-    """The fit, and the squared envelope (n,). `known` is what `SeenWall.around` gives for these patches.
+) -> tuple[FieldFit, np.ndarray, float]:
+    """The fit, the squared envelope (n,), and the cost of a narrow ring. If that is more than is wanted, a broad one
+    is tried too.
 
-    A fit that costs more than is wanted gets one more round, as a broader ring.
+    `known` is what `SeenWall.around` gives for these patches.
     """
     c = CONTRACTION
     nearness, normals = _neighbourhoods(points_m, axes_m, c.neighbourhood * depth_m, c.envelope_reach * depth_m)
@@ -95,10 +96,10 @@ def fit_contraction(
     best = refined(narrow, start, chi2, moves_m, squares)
     for _ in range((c.rounds if known else c.first_rounds) - 1):
         best = after(best, narrow)
-    if best.fit.cost > wanted_cost:
+    if (narrow_cost := best.fit.cost) > wanted_cost:
         broad = after(best, _process(points_m, c.local_reaches[1] * depth_m, depth_m))
         best = min(best, broad, key=lambda each: each.fit.cost)
-    return with_unseen(best.fit, depth_m), best.envelope_m2
+    return with_unseen(best.fit, depth_m), best.envelope_m2, narrow_cost
 
 
 def _process(points_m: np.ndarray, reach_m: float, depth_m: float) -> Field:

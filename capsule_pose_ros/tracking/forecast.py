@@ -40,7 +40,6 @@ class Forecast:
 
     It `contracts` once the frames have shown that. A view that `is_faint` needs more patches. The camera's
     `course` is known while it sees a contraction. A map that `is_young` follows the wall's shape, so it shows none.
-    `lead` is that of the last frame's `WallFit`.
     """
 
     sweep: Sweep | None = None
@@ -50,7 +49,6 @@ class Forecast:
     is_faint: bool = False
     course: Course | None = None
     is_young: bool = False
-    lead: float = 0.0
 
     def shutter_shifts_px(self, camera_T_world: Pose, points_m: np.ndarray) -> np.ndarray:
         return self.sweep.shifts_px(camera_T_world, points_m) if self.sweep else np.zeros((len(points_m), 2))

@@ -36,10 +36,8 @@ class WallFitSettings:
     # With fewer, the pose rests on the normals alone, and its covariance is multiplied by this. With more, that falls
     # towards 1, since a few patches may only seem to rest.
     moving_doubt: float = 3.0
-    # Such a view may be explained as well by a sway. It gets up to this share of that fit's covariance, and none once
-    # it and the frame before have this lead.
-    sway_share: float = 0.45
-    sure_lead: float = 30.0
+    # Such a view may be better explained by a sway. It takes on that fit's covariance, all of it this far below zero.
+    swaying_lead: float = 200.0
     # A contraction has begun once its envelope is this share of the depth, as a root mean square.
     begun_share: float = 0.005
     # Before that, a displacement that grows by this factor in one frame is not a contraction's.
@@ -116,7 +114,7 @@ def fit_hard(
     # A sway would get a broader ring in every frame, and is not to pass for one.
     wanted_cost = whole.fit.cost - WALL_FIT.telling_lead if forecast.course or forecast.contracts else np.inf
     given = matrix, start, points_m, axes_m, matches, chi2, depth_m
-    fit, envelope_m2 = fit_contraction(*given, known, forecast.course, wanted_cost)
+    fit, envelope_m2, narrow_cost = fit_contraction(*given, known, forecast.course, wanted_cost)
     whole = whole._replace(lead=whole.fit.cost - fit.cost, envelope_m2=envelope_m2)
     # No contraction fills the view within a frame. A torn picture does.
     is_sudden = forecast.wall and forecast.wall.envelope_m2.mean() < (WALL_FIT.begun_share * depth_m) ** 2
@@ -130,12 +128,11 @@ def fit_hard(
         return whole
     displacement_m = fit.size_m if basis is Basis.RESTING else whole.moved_m
     doubt = 1 + (WALL_FIT.moving_doubt - 1) * (WALL_FIT.min_resting / max(rest.sum(), WALL_FIT.min_resting)) ** 2
-    fit.covariance[:] *= doubt * (1 - min(whole.lead, 0.0) / WALL_FIT.doubling_lead)
+    # A broad ring fits as well from a pose that is far off, so with no resting wall, only the narrow one counts.
+    shortfall = max(-whole.lead if basis is Basis.RESTING else narrow_cost - whole.fit.cost, 0.0)
+    fit.covariance[:] *= doubt * (1 + shortfall / WALL_FIT.doubling_lead)
     if basis is Basis.MOVING:
-        unsure = min(
-            max(1 - (whole.lead + min(forecast.lead, WALL_FIT.sure_lead)) / (2 * WALL_FIT.sure_lead), 0.0), 1.0
-        )
-        fit.covariance[:] += WALL_FIT.sway_share * unsure * whole.fit.covariance
+        fit.covariance[:] += min(shortfall / WALL_FIT.swaying_lead, 1.0) * whole.fit.covariance
     return whole._replace(fit=fit, agreeing=agreeing, bearing=bearing, displacement_m=displacement_m, basis=basis)
 
 
