@@ -38,11 +38,15 @@ def report(name: str, scored: Score) -> tuple[float, int]:
         print(f"{name}: no poses")
         return np.inf, 0
     rmse_mm, wrong = float(np.sqrt(np.mean(errors_mm**2))), int(np.sum(scored.posed & ~scored.within(NEAR)))
+    # On a short, thin path, the fit to the positions is itself off by degrees. These turns need no fit.
+    turns = scored.truth.rotations * scored.estimate.rotations.inv()
+    turned = np.sum((turns * turns[0].inv()).magnitude() > NEAR.rotation_rad)
     first_s = 1e-9 * (prediction.poses.stamps_ns[0] - prediction.stamps_ns[0])
     scale = (scored.summary()["alignment"] or {}).get("best_scale", 1.0)
     print(
         f"{name}: {prediction.posed.mean():.1%} in {prediction.world_frame_id}, {len(prediction.other_pieces)} other "
         f"pieces; RMSE {rmse_mm:.2f} mm, median {np.median(errors_mm):.2f} mm, {wrong} wrong, "
+        f"{turned} turned too far from the first, "
         f"{scored.coverage_95():.0%} inside the 95% region; scale {scale:.4f}; first pose at {first_s:.2f} s",
         flush=True,
     )

@@ -22,13 +22,15 @@ from capsule_pose_ros.formats.world_frame import is_unscaled
 from capsule_pose_ros.localization.anchor import Anchor, fit_tie, is_noticeable
 from capsule_pose_ros.localization.live_piece import LivePiece
 from capsule_pose_ros.localization.live_prior import PRIOR
+from capsule_pose_ros.localization.live_sway import LiveSway
 from capsule_pose_ros.localization.tracker import Eye, Images
 from capsule_pose_ros.localization.warm_up import load_kernels
 from capsule_pose_ros.localization.world import MapSnapshot, Published, World
 from capsule_pose_ros.mapping.atlas import Atlas, Update
 from capsule_pose_ros.mapping.growing_map import Shot
-from capsule_pose_ros.mapping.growth_settings import ATLAS
+from capsule_pose_ros.mapping.growth_settings import ATLAS, GROWTH
 from capsule_pose_ros.mapping.incremental import is_new_view
+from capsule_pose_ros.tracking.alignment import Alignment
 from capsule_pose_ros.tracking.forecast import Basis
 
 # A job runs in the mapper's thread. What it returns is then called in the tracker's.
@@ -55,7 +57,7 @@ class Explorer(World):
         first.clear()
         self._pieces: dict[int, LivePiece] = {0: first} if base else {}
         self._event: MapEvent | None = None
-        self._job = None
+        self._job, self._sway = None, LiveSway()
         self.world_T_odom, self._last = Pose.identity(), None
         self._show(first)
         super().reset()
@@ -67,6 +69,7 @@ class Explorer(World):
         self._trail: tuple[Pose, Pose, int] | None = None
         self._found: Pose | None = None
         self._is_new_track, self._is_on_model, self._tracked = True, self._base is not None, 0
+        self._offered_ns = 0
 
     def tolerate(self, tolerances: Tolerances) -> None:
         super().tolerate(own := self._piece.in_own_units(tolerances))
@@ -86,7 +89,7 @@ class Explorer(World):
             return fix
         # A model that does not fit the wall or the lens is no reason to map them anew.
         if reason is not Reason.AMBIGUOUS and (reason is Reason.UNFAMILIAR or not self._is_on_model):
-            self._lost.append(self._piece.shot(stamp_ns, images))
+            self._lost.append(self._piece.shot(stamp_ns, images, self._sway.share))
         if self._lost and not self._job and not self._found:
             shots, trail, self._trail = list(self._lost), self._trail, None
             self._lost.clear()
@@ -107,9 +110,9 @@ class Explorer(World):
         self._lost.clear()
         self._tracked, self._is_on_model = self._tracked or len(rows), piece.shows_model(rows)
         period_s = (stamp_ns - last[2]) * 1e-9 if last else 0.0
-        piece.follow(solver.alignment, period_s)
+        variances = piece.follow(solver.alignment, self._sway, period_s)
         solver.expect_young_map(not self._is_on_model)
-        published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows)
+        published = piece.publish(Published(fix, *self.tracker.motion.twist()), rows, variances)
         self._last = published.fix.world_T_camera
         self._follow_prior(stamp_ns, fix, published.fix)
         if piece.has_failed(published.fix, period_s, self._limits) and not self._job:
@@ -121,7 +124,7 @@ class Explorer(World):
         # A model that does not fit the wall or the lens must not grow, nor any map from a pose that is only carried on.
         is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.MOVING
         if is_sound and not self._job and not piece.is_modelled(solver.alignment):
-            self._offer(stamp_ns, images, pose, len(rows) / self._tracked)
+            self._offer(stamp_ns, images, pose, solver.alignment)
         if not self._job and piece.anchor.is_due:
             self._fit_tie(stamp_ns)
         return published
@@ -146,15 +149,21 @@ class Explorer(World):
     def _to_map(self, world_T_camera: Pose) -> Pose:
         return self._piece.to_map(world_T_camera)
 
-    def _offer(self, stamp_ns: int, images: Images, pose: Pose, kept_share: float) -> None:
-        """Hands a tracked frame to the mapper, if it shows enough that is new."""
+    def _offer(self, stamp_ns: int, images: Images, pose: Pose, alignment: Alignment) -> None:
+        """Hands a tracked frame to the mapper, if it shows enough that is new, or a wall that has moved on."""
         piece, update, is_new_track = self._piece, self._piece.update, self._is_new_track
+        kept_share, is_late = (
+            len(alignment.rows) / self._tracked,
+            stamp_ns > self._offered_ns + 1e9 * GROWTH.displaced_s,
+        )
         if (
             not update
             or is_new_track
+            or (is_late and alignment.moved_m > GROWTH.displaced_share * update.depth_m)
             or is_new_view(pose.inverse() @ update.keyframes.pose(-1), update.depth_m, kept_share)
         ):
-            self._is_new_track, shot = False, piece.shot(stamp_ns, images, True)
+            self._is_new_track, self._offered_ns = False, stamp_ns
+            shot = piece.shot(stamp_ns, images, self._sway.share, True)
             self._map(self._atlas.extend, piece.number, shot, pose, is_new_track, now=False)
 
     def _submit(self, job: Job) -> None:

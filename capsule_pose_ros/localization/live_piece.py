@@ -15,6 +15,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MIN_LANDMARKS, MapModel
 from capsule_pose_ros.formats.world_frame import is_unscaled, is_untied, piece_frame
 from capsule_pose_ros.localization.anchor import Anchor
+from capsule_pose_ros.localization.live_sway import LiveSway
 from capsule_pose_ros.localization.map_solver import MapSolver
 from capsule_pose_ros.localization.tracker import Eye, Images, Tracker
 from capsule_pose_ros.localization.world import MapSnapshot, Published
@@ -23,7 +24,7 @@ from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.atlas import Update
 from capsule_pose_ros.mapping.drift import pose_covariance
 from capsule_pose_ros.mapping.growing_map import Shot
-from capsule_pose_ros.mapping.growth_settings import ATLAS, DRIFT, START
+from capsule_pose_ros.mapping.growth_settings import ATLAS, DRIFT, GROWTH, START
 from capsule_pose_ros.mapping.map_model import map_model
 from capsule_pose_ros.tracking.alignment import Alignment
 from capsule_pose_ros.tracking.places import Places
@@ -48,7 +49,9 @@ class LivePiece:
         self.tracker = Tracker(self._model, eyes, tolerances)
         self._solvers = cast(list[MapSolver], self.tracker.solvers)
         self.update: Update | None = None
-        self.anchor, self._sway, self._farthest_m = Anchor(), 0.0, START.unscaled_depth
+        self.anchor, self._farthest_m = Anchor(), START.unscaled_depth
+        # Where the camera last saw wall whose depth is known.
+        self._scaled_m = np.zeros(3)
         self._served_s = self._withheld_s = 0.0
 
     @property
@@ -98,28 +101,36 @@ class LivePiece:
                 solver.sweep.assume(eye.camera.readout_s)
             landmarks = Map.from_arrays(self._model.arrays)
             self._use(PatchIndex(landmarks.patches, self.view), Places.of(self._model), landmarks)
-        self.update, self.anchor, self._sway, self._farthest_m = None, Anchor(), 0.0, START.unscaled_depth
+        self.update, self.anchor, self._farthest_m = None, Anchor(), START.unscaled_depth
 
     def use(self, update: Update) -> None:
+        self._scaled_m = update.new_T_old.apply(self._scaled_m) if self.update else np.zeros(3)
         self.update, self._farthest_m = update, max(self._farthest_m, update.depth_m)
         for solver in self._solvers:
             solver.sweep.assume(update.readout_s)
         self._use(update.offered, update.places, update.landmarks, update.new_T_old)
 
-    def shot(self, stamp_ns: int, images: Images, is_tracked: bool = False) -> Shot:
+    def shot(self, stamp_ns: int, images: Images, sway: float, is_tracked: bool = False) -> Shot:
         """Of the frame that was last solved. If the right camera is alone, it stands in for the left one."""
         eyes = [eye for eye, image in enumerate(images) if not isinstance(image, Reason)]
         pyramids = [self._solvers[eye].pyramid for eye in ([self.tracker.eye] if is_tracked else eyes)]
         if is_tracked and not self.tracker.eye and len(eyes) > 1:
             pyramids.append(self._solvers[1].prepare(cast(np.ndarray, images[1])))
-        return Shot(stamp_ns, pyramids[0], pyramids[1] if len(pyramids) > 1 else None, self._sway)
+        return Shot(stamp_ns, pyramids[0], pyramids[1] if len(pyramids) > 1 else None, sway)
 
-    def follow(self, alignment: Alignment, period_s: float) -> None:
-        """Takes in how far a frame saw the wall displaced."""
+    def follow(self, alignment: Alignment, sway: LiveSway, period_s: float) -> np.ndarray:
+        """Takes in a frame. Gives the variances (6,) that a moving wall and guessed depths add to its pose."""
+        rows, position_m = alignment.rows, alignment.camera_T_world.inverse().position_m
+        solid = np.count_nonzero(self.update.solid[rows]) if self.update else len(rows)
         depth_m = self.update.depth_m if self.update else self._model.settings.depth_m
-        clarity = min(alignment.support / DRIFT.clear_support, 1.0) ** DRIFT.clarity_power
-        sway = clarity * min(alignment.displacement_m / depth_m, DRIFT.max_sway)
-        self._sway += min(period_s / DRIFT.sway_s, 0.5) * (sway - self._sway)
+        sway.follow(alignment, depth_m, solid / max(len(rows), 1), period_s)
+        # Against a model's wall, the frame's own fit has seen all of the displacement.
+        variances = np.zeros(6) if self.shows_model(rows) else sway.variances(depth_m)
+        if solid >= GROWTH.min_solid:
+            self._scaled_m = position_m
+        else:
+            variances[:3] += np.square(DRIFT.guessed_travel_sigma * (position_m - self._scaled_m)).sum()
+        return variances
 
     def has_failed(self, fix: Fix, period_s: float, limits: Tolerances) -> bool:
         """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover.
@@ -153,10 +164,10 @@ class LivePiece:
         pose = self.similarity.new_T_old.inverse() @ world_T_camera
         return Pose(pose.rotation, pose.position_m / self.similarity.scale)
 
-    def publish(self, own: Published, rows: np.ndarray) -> Published:
-        """With the drift of those landmarks, in the world's frame and scale."""
+    def publish(self, own: Published, rows: np.ndarray, variances: np.ndarray) -> Published:
+        """With the drift of those landmarks and what `follow` gave, in the world's frame and scale."""
         fix, twist, twist_covariance = own
-        pose, covariance = fix.world_T_camera, fix.covariance
+        pose, covariance = fix.world_T_camera, fix.covariance + np.diag(variances)
         if self.update:
             covariance = covariance + self._covariance(self.update.drift.at(rows), pose.position_m)
         if self.tracker.eye and not self.is_metric:

@@ -76,13 +76,14 @@ class Assumptions:
         return (self.nearness - nearness) / self.sigmas, -arms_m * (nearness**3 / self.sigmas)[:, None]
 
 
-def velocity_changes(keyframes: Keyframes, first: int) -> sparse.csr_matrix:
+def velocity_changes(keyframes: Keyframes, first: int, depth_m: float) -> sparse.csr_matrix:
     """A row for each three keyframes of one stretch that end at `first` or later. Its deviation follows the speed."""
     stretches, rates = keyframes.stretches, 1 / np.abs(np.diff(keyframes.stamps_ns)).clip(min=1)
     speeds = np.linalg.norm(np.diff(keyframes.poses.positions_m, axis=0), axis=1) * rates * (np.diff(stretches) == 0)
     starts = np.flatnonzero(stretches[2:] == stretches[:-2])
     starts = starts[starts + 2 >= first]
-    sigmas = GROWTH.speed_change * np.maximum(uniform_filter1d(speeds, 4, mode="nearest")[starts + 1], 1e-14)
+    surges = 1e-18 * GROWTH.surge_per_s2 * depth_m * (1 / rates[starts] + 1 / rates[starts + 1]) / 2
+    sigmas = np.hypot(GROWTH.speed_change * uniform_filter1d(speeds, 4, mode="nearest")[starts + 1], surges + 1e-15)
     values = np.column_stack([rates[starts], -rates[starts] - rates[starts + 1], rates[starts + 1]]) / sigmas[:, None]
     columns, ends = (starts[:, None] + np.arange(3)).ravel(), 3 * np.arange(len(starts) + 1)
     return sparse.csr_matrix((values.ravel(), columns, ends), (len(starts), len(keyframes)))

@@ -25,13 +25,14 @@ from capsule_pose_ros.mapping.starter import Starter
 from capsule_pose_ros.mapping.young_index import YoungIndex
 from capsule_pose_ros.tracking.places import PLACES, Places
 from capsule_pose_ros.vision.matching import pixels_of
+from capsule_pose_ros.vision.resection import stepped
 from capsule_pose_ros.vision.view import pixel_rays
 
 
 class Update(NamedTuple):
     """One piece as it is now. Nothing in it changes afterwards, so a tracker in another thread may use it.
 
-    `confirmed`, `offered` and `drift` go by the rows of `landmarks`. Only those near the camera are offered.
+    `confirmed`, `solid`, `offered` and `drift` go by the rows of `landmarks`. Only those near the camera are offered.
     `new_T_old` is how the map has moved around the camera, and `found` the last pose of frames that were lost.
     """
 
@@ -40,6 +41,7 @@ class Update(NamedTuple):
     is_stereo: bool
     landmarks: Map
     confirmed: np.ndarray
+    solid: np.ndarray
     offered: YoungIndex
     drift: Drift
     places: Places
@@ -149,7 +151,8 @@ class Atlas:
         self._piece = piece = self._open(first)
         self._trail = Pose.identity(), Pose.identity(), int(first.map.stamps_ns[0])
         if rest:
-            self._trail = (*self._trail[:2], rest[0].stamp_ns)
+            step = 1e-9 * (rest[0].stamp_ns - self._trail[2]) * first.map.rates[0]
+            self._trail = Pose.identity(), stepped(Pose.identity(), step).inverse(), rest[0].stamp_ns
         if self._follow(rest) and self._piece == piece:
             del self._pieces[piece]
             (self._piece, self._next_piece, self._new_T_old, self._event), self._trail = before, None
@@ -228,6 +231,7 @@ class Atlas:
             len(grown.cameras) > 1,
             landmarks,
             confirmed[kept],
+            grown.records["solid"][kept],
             YoungIndex(offered, self._view, ATLAS.sigma_factor * grown.records["sigma"][kept], grown.trusts[kept]),
             grown.drift._replace(rows=grown.drift.rows[kept]),
             mapper.places,

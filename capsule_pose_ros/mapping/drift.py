@@ -3,7 +3,7 @@
 Drift is a small similarity of the wall around the camera: a shift, a turn and a change of scale, about the world's
 origin. A new landmark inherits the drift of those that placed its keyframe, and a little more. So drift grows with each
 field of view that is crossed, and falls again where older wall comes into view. Where the wall moves, the landmarks
-follow it, so all of them drift with each keyframe.
+follow it, so all of them drift as time passes.
 """
 
 from __future__ import annotations

@@ -34,7 +34,7 @@ NO_ROWS, NO_MATCHES = np.zeros(0, np.int64), np.zeros(0, MATCH)
 class Shot(NamedTuple):
     """A frame's pyramid, and that of the right camera in the same view.
 
-    `sway` is how far the wall has lately seemed to move, as a share of its distance.
+    `sway` is how far frames have lately found the wall from the map, as a share of its distance.
     """
 
     stamp_ns: int
@@ -85,6 +85,11 @@ class GrowingMap:
         """The landmarks that have kept their place while the camera moved, as no glint, speck or smear does."""
         hits, tries = self.records["hits"], self.records["tries"]
         return self.held | self.records["solid"] & (hits >= np.maximum(GROWTH.min_hits, GROWTH.min_hit_share * tries))
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether enough landmarks have been seen with parallax. Until then, the guessed depths hold the scale."""
+        return np.count_nonzero(self.records["solid"]) >= GROWTH.solid_anchors
 
     @property
     def is_tried(self) -> np.ndarray:

@@ -16,7 +16,7 @@ from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
 from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import RECORD, GrowingMap
-from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS
+from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS, SHUTTER, START, SWAY
 from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
 from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
@@ -28,7 +28,10 @@ from capsule_pose_ros.vision.view import pixel_rays
 
 
 def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
-    """Adjusts the newest keyframes, rates and averages their patches, and drops the newest one's outliers."""
+    """Adjusts the newest keyframes, rates and averages their patches, and drops the newest one's outliers.
+
+    The more the wall sways, the less the earlier observations count, so that the landmarks follow its present shape.
+    """
     (first, landmarks), seen, newest = grown.window(), grown.seen, len(grown) - 1
     first, numbers = first if grown.first_free_id else min(max(first, 1), newest), np.full(len(grown.records), -1)
     landmarks = landmarks[(grown.is_tried | grown.mask(seen.of_keyframe(newest).landmarks))[landmarks]]
@@ -45,9 +48,12 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     recent, before = grown.keyframes(max(first - 4, 0)), min(first, 4)
     grown.rates[max(first - 1, 0) :] = step_rates(recent)[max(before - 1, 0) :]
     sweeps = Sweeps(grown.shutter.row_times.at(pixels_of(near.matches)), grown.shutter.readout_s, grown.rates)
-    changes = velocity_changes(recent, before).toarray()
-    fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps)
-    if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id:
+    depth_m = float(np.median(np.linalg.norm(points.points_m - grown.poses.positions_m[-1], axis=1)))
+    changes = velocity_changes(recent, before, depth_m).toarray()
+    ages_s = 1e-9 * np.abs(grown.stamps_ns[-1] - grown.stamps_ns)
+    moves_m = SWAY.change_factor * sway * depth_m * ages_s / np.hypot(ages_s, SWAY.changing_s)
+    fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps, moves_m)
+    if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id and grown.has_scale:
         # One fixed keyframe leaves the scale free, but poses were published in it. So it stays, and is in no doubt.
         origin_m = grown.poses.positions_m[0]
         was_m, now_m = grown.poses.positions_m - origin_m, fit.poses.positions_m - origin_m
@@ -61,7 +67,9 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
         fit = fit._replace(poses=poses, covariance=covariance, points_m=points_m)
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
-    grown.shutter.learn(fit.shortfall_s, fit.weight)
+    # Guessed depths mimic a readout.
+    if records["solid"].mean() >= SHUTTER.solid_share:
+        grown.shutter.learn(fit.shortfall_s, fit.weight)
     grown.turn_sigma_rad = float(fit.covariance.diagonal()[3:].mean() ** 0.5)
     fits, is_newest = fit.chi2 < OUTLIERS.inlier_chi2, near.keyframes == newest
     is_hit = np.bincount(near.landmarks, is_newest & fits & (near.cameras == 0), len(landmarks)) > 0
@@ -101,7 +109,7 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     whole, held = _part(grown, patches, seen), grown.held[used]
     is_guess = (records["firmness"] > 0)[seen.landmarks] & (seen.keyframes == records["host"][seen.landmarks])
     rows = np.flatnonzero(is_guess & (seen.cameras == 0))
-    guesses, changes = records[seen.landmarks[rows]], velocity_changes(whole.keyframes, 0)
+    guesses, changes = records[seen.landmarks[rows]], velocity_changes(whole.keyframes, 0, whole.depth_m)
     trusts = grown.trusts[used][seen.landmarks]
     assumed = Assumptions(rows, guesses["nearness"], trusts[rows] ** -0.5 / guesses["firmness"], changes)
     seen = seen.shifted(-readout_shifts_px(replace(whole, lenses=(grown.shutter.lens,))))
@@ -111,7 +119,7 @@ def adjust_all(grown: GrowingMap, miss_px: float = 1.0) -> np.ndarray:
     now, points_m = result.reconstruction.keyframes.poses, result.reconstruction.map.points_m
     if not grown.first_free_id and len(now) > 2:
         back = fit_to_priors(now, [PosePriors.isotropic(np.arange(len(was)), was, (whole.depth_m, 1.0))])[0]
-        back = with_scale(back, 1.0, now) if len(grown.cameras) > 1 else back
+        back = with_scale(back, 1.0, now) if len(grown.cameras) > 1 or not grown.has_scale else back
         now, points_m = back.poses(now), back.new_T_old.apply(back.scale * points_m)
     grown.poses, moved = now, _carried(patches, records["host"], was, now, points_m).select(~held)
     grown.landmarks = grown.landmarks.select(np.ones(len(used), bool))
@@ -140,6 +148,11 @@ def smooth(grown: GrowingMap) -> np.ndarray:
     wall_m = on_planes(local_planes(points_m[:: len(rows) // GROWTH.max_anchors + 1], rays), rays)
     is_off = (np.abs(points_m[:, 2] / wall_m[:, 2] - 1) > GROWTH.off_wall_share + 2 * records["sigma"]) & ~held
     grown.records["tries"][rows[is_off]] = np.inf
+    if np.count_nonzero(records["solid"]) < GROWTH.solid_anchors and not held.any():
+        # Guesses from guesses would let the wall creep in or out, severalfold in one turn.
+        known = grown.records[grown.records["solid"] & ~grown.held]
+        usual_m = 1 / np.median(known["nearness"]) if len(known) >= GROWTH.solid_anchors else START.unscaled_depth
+        return (points_m * (usual_m / np.linalg.norm(points_m, axis=1, keepdims=True)) ** GROWTH.usual_pull)[~is_off]
     grown.records["nearness"][rows] = 1 / np.linalg.norm(
         pose.apply(wall_m) - grown.poses.positions_m[records["host"]], axis=1
     )
@@ -202,8 +215,10 @@ def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway:
     if sway:
         # Most of a wall's movement passes for the camera's.
         depth_m = np.median(np.linalg.norm(grown.patches.points_m[rows] - pose.position_m, axis=1))
-        moved = np.diag(DRIFT.sway_factor * sway * np.repeat([depth_m, 1.0], 3)) ** 2
-        grown.drift = grown.drift.raised(drift_step(pose.position_m, moved, 0.0), rows[~grown.held[rows]])
+        size = sway * np.sqrt(min(1e-9 * np.ptp(grown.stamps_ns[-2:]), SWAY.changing_s))
+        moved = np.diag(SWAY.drift_factor * size * np.repeat([depth_m, 1.0], 3)) ** 2
+        step = drift_step(pose.position_m, moved, 0.0 if seen.cameras.any() else SWAY.scale_factor * size)
+        grown.drift = grown.drift.raised(step, rows[~grown.held[rows]])
     # Matches that misfit have more error than they say.
     doubt = max(chi2 / DRIFT.usual_chi2, DRIFT.least_misfit) ** DRIFT.misfit_power
     own = pose.rotate_covariance(covariance) * (DRIFT.pose_factor * doubt) ** 2
@@ -213,7 +228,7 @@ def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway:
     inherited = grown.drift.at(rows)
     firm, grown.seed_drift = (
         inherited + drift_step(pose.position_m, own, 0.0 if seen.cameras.any() else sigma)
-        for sigma in (doubt * np.hypot(DRIFT.scale_sigma, scale_sigma), DRIFT.guessed_scale_sigma)
+        for sigma in (doubt * np.hypot(DRIFT.scale_sigma, scale_sigma), DRIFT.guessed_scale_sigma * grown.has_scale)
     )
     grown.drift = grown.drift.lowered(firm, solid)
 

@@ -39,6 +39,12 @@ class StartSettings:
     rivals: int = 2
     # Of the frames that a try has seen, no more than this are kept for the map.
     max_shots: int = 40
+    # A camera that has turned this far with no parallax would lose its corners first. Its map starts on a guessed wall.
+    # In a faster turn, a rolling shutter that has yet to be learned would put that map off by degrees.
+    spot_turn_rad: float = math.radians(12.0)
+    spot_turn_rad_s: float = math.radians(75.0)
+    # Corners are followed in frames that are smoothed by this much more. They would cling to a sensor's fixed noise.
+    blur_px: float = 1.7
     # A map from one camera puts the wall at this usual distance, as in a stomach.
     unscaled_depth: float = 0.04
 
@@ -52,6 +58,9 @@ class GrowthSettings:
     step_rad: float = math.radians(6.5)
     # So does one that keeps less than this share of the patches that the last keyframe tracked.
     kept_share: float = 0.7
+    # So does one that finds the wall displaced by this share of the depth, this long after the last.
+    displaced_share: float = 0.002
+    displaced_s: float = 0.15
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
     # In a turn on the spot they must span the field of view, or the scale slips.
     window: int = 16
@@ -90,6 +99,9 @@ class GrowthSettings:
     # squared Mahalanobis distance.
     speed_change: float = 0.08
     jolt_chi2: float = 9.0
+    # A camera that has stopped can set off again, by about this share of the depth. Else the wall would be drawn in
+    # to explain the parallax.
+    surge_per_s2: float = 0.15
     # That of a match, for weighing those assumptions against a slack.
     usual_error_px: float = 0.5
     # New patches lie this far apart on each level, take their depth from so many points, and start at this quality.
@@ -105,6 +117,10 @@ class GrowthSettings:
     # Those points are the ones whose depth is known to this share, or at least that share of them, the surest.
     anchor_sigma: float = 0.06
     anchor_share: float = 0.3
+    # Unless so many have been seen with parallax, the guesses carry the scale, and are left alone. New ones then
+    # go by that share of the way to the map's usual depth.
+    solid_anchors: int = 25
+    usual_pull: float = 0.4
     # A landmark whose depth differs from its neighbours' by this share, beyond its own doubt, is no part of the wall.
     off_wall_share: float = 0.25
     # The deviation of a new patch's depth, as a share.
@@ -167,13 +183,6 @@ class DriftSettings:
     least_misfit: float = 0.8
     # Errors that many patches share lie along other axes too. They add this share of the mean variance to each.
     round_share: float = 0.15
-    # Each keyframe adds this many times the wall's sway. That is a mean over this time, of shares up to the last.
-    sway_factor: float = 7.0
-    sway_s: float = 0.5
-    max_sway: float = 0.02
-    # A faint view mimics a sway. Below this support, what it shows counts for that power of the shortfall.
-    clear_support: float = 0.75
-    clarity_power: int = 4
     # That of a new map against its first frame: in radians, in shares of the depth, and in scale.
     start_sigma: float = 0.008
     # One camera passes on the scale with this deviation, and this share of that of its landmarks' depths.
@@ -181,6 +190,8 @@ class DriftSettings:
     depth_share: float = 0.3
     # That of landmarks which have not been seen with parallax.
     guessed_scale_sigma: float = 0.06
+    # While a frame shows no others, the camera's travel is off by this share.
+    guessed_travel_sigma: float = 0.4
     # A map that no model holds keeps the frame that fits all its poses best. That leaves this share of a position's
     # variance. It takes nothing off a rotation's, since a path can fit well while the views along it have turned.
     untied_share: float = 0.25
@@ -234,6 +245,8 @@ class AtlasSettings:
 class ShutterSettings:
     """For learning a rolling shutter's readout time while the map grows."""
 
+    # A window counts if this share of its landmarks has been seen with parallax.
+    solid_share: float = 0.25
     # Each keyframe keeps this share of the evidence.
     kept_share: float = 0.97
     # Windows overlap and matches share their errors. So the evidence is off by this many times what the best window
@@ -244,6 +257,36 @@ class ShutterSettings:
     usual_error_s: float = 0.02
 
 
-SHUTTER = ShutterSettings()
+@dataclass(frozen=True)
+class SwaySettings:
+    """For a wall that moves while it is mapped.
+
+    Its sway is how far frames find it from the map, as a share of the depth. A growing map takes up most of a wall's
+    movement, so the sway shows a small part of it, and the factors are large. They were fitted to the true drift on
+    simulated walls that sway, breathe and contract.
+    """
+
+    # It is a running mean of shares up to the largest, which rises and falls over these times.
+    largest: float = 0.02
+    rising_s: float = 0.5
+    falling_s: float = 2.0
+    # A rigid wall shows this much.
+    usual: float = 0.0003
+    # A faint view mimics a sway. Below this support, what it shows counts for that power of the shortfall.
+    clear_support: float = 0.75
+    clarity_power: int = 4
+    # Over this time or more, the wall moves by so many times its sway.
+    changing_s: float = 1.5
+    change_factor: float = 8.0
+    # A pose is off by the first factor times the sway. The landmarks drift by the second in a second, and their scale
+    # by the third.
+    pose_factor: float = 20.0
+    drift_factor: float = 10.0
+    scale_factor: float = 16.0
+    # With more sway than this, the whole map is not adjusted as one rigid shape, unless a loop closes.
+    rigid: float = 0.001
+
+
+SHUTTER, SWAY = ShutterSettings(), SwaySettings()
 ATLAS, DRIFT, LIMITS = AtlasSettings(), DriftSettings(), LimitSettings()
 START, GROWTH, SPREADING = StartSettings(), GrowthSettings(), SpreadingSettings()

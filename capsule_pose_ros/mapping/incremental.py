@@ -18,7 +18,7 @@ from capsule_pose_ros.mapping import growth, observing
 from capsule_pose_ros.mapping.anchoring import Similarity
 from capsule_pose_ros.mapping.drift import drift_step
 from capsule_pose_ros.mapping.growing_map import NO_MATCHES, GrowingMap, Shot
-from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH
+from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, SWAY
 from capsule_pose_ros.mapping.rigid_alignment import Located, RigidAligner
 from capsule_pose_ros.mapping.stereo import StereoMatcher
 from capsule_pose_ros.tracking.places import Places
@@ -125,7 +125,7 @@ class IncrementalMapper:
             self._seed(measured_m if len(measured_m) >= GROWTH.min_agreeing else growth.smooth(grown), modelled)
             observing.observe_right(grown, right)
         growth.adjust_newest(grown, shot.sway)
-        if len(grown) > GROWTH.growth * self._adjusted_at:
+        if len(grown) > GROWTH.growth * self._adjusted_at and shot.sway < SWAY.rigid:
             self.adjust_all()
         anchors_m = growth.smooth(grown)
         if right is None:

@@ -7,14 +7,14 @@ from scipy.special import expit
 
 from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.mapping.growth_settings import SHUTTER
-from capsule_pose_ros.vision.shutter import RowTimes, flows_px
+from capsule_pose_ros.vision.shutter import RowTimes
 
 
 class Shutter:
     """That of the camera whose frames are resampled into `view`. `readout_s` starts from its calibration's."""
 
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
-        self._camera, self._view, self.row_times = camera, view, RowTimes(camera, view)
+        self._camera, self.row_times = camera, RowTimes(camera, view)
         self.readout_s = camera.readout_s
         self._weight = self._sum_s = self._best_weight = 0.0
 
@@ -26,8 +26,7 @@ class Shutter:
         """How far (n, 2) it displaces points in the frame of a camera that makes that pose step in a second."""
         if not self.readout_s:
             return np.zeros((len(points_m), 2))
-        times_s = self.readout_s * self.row_times.at(self._view.project(points_m))
-        return times_s[:, None] * flows_px(self._view, points_m, rate)
+        return self.row_times.shifts_px(points_m, self.readout_s * rate)
 
     def learn(self, shortfall_s: float, weight: float) -> None:
         """One window asks for a readout that is `shortfall_s` longer, with that inverse variance.

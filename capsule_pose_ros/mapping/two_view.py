@@ -25,13 +25,17 @@ SLACKS_PX = np.array([32.0, 16.0, 8.0, 4.0, 2.0])
 
 
 class TwoViewStart:
-    """Takes the frames that follow the one with `pyramid`, for as long as it `is_alive`."""
+    """Takes the frames that follow the one with `pyramid`, for as long as it `is_alive`.
+
+    `step_rad` is the rotation of the pose step to the last frame.
+    """
 
     def __init__(self, view: CameraModel, pyramid: np.ndarray) -> None:
         self._view = view
-        self._image, mask = trackable(pyramid)
+        self._image, mask = _smoothed(pyramid)
         self._tracks = find_corners(self._image, mask, START.corners)[None]
         self._flow, self._needed_px = np.eye(3), START.min_parallax_px
+        self._turn, self.step_rad, self.turns_on_the_spot = Rotation.identity(), np.zeros(3), False
 
     @property
     def is_alive(self) -> bool:
@@ -43,7 +47,7 @@ class TwoViewStart:
 
     def extend(self, pyramid: np.ndarray) -> np.ndarray | None:
         """Once they are sure: points of the wall (n, 3) in the first frame's camera, at a usual distance of 1."""
-        image, _ = trackable(pyramid)
+        image, _ = _smoothed(pyramid)
         pixels, found = self._follow(image)
         self._image, self._tracks = image, np.concatenate([self._tracks, pixels[None]])[:, found]
         moves_px = np.linalg.norm(self._tracks[-1] - self._tracks[0], axis=1)
@@ -57,8 +61,10 @@ class TwoViewStart:
             and np.median(np.linalg.norm(self._tracks[-1] - self._tracks[-3], axis=1)) < START.rest_px
         ):
             self._tracks = np.delete(self._tracks, -2, axis=0)
-        turned = Rotation.align_vectors(rays[1], rays[0])[0].apply(rays[0])
-        parallax_px = self._view.fx * float(np.median(np.linalg.norm(turned - rays[1], axis=1)))
+        turn = Rotation.align_vectors(rays[1], rays[0])[0]
+        self.step_rad, self._turn = (turn * self._turn.inv()).as_rotvec(), turn
+        parallax_px = self._view.fx * float(np.median(np.linalg.norm(turn.apply(rays[0]) - rays[1], axis=1)))
+        self.turns_on_the_spot = parallax_px < START.min_parallax_px and turn.magnitude() > START.spot_turn_rad
         self._needed_px = max(START.patience * self._needed_px, START.min_parallax_px)
         if parallax_px < self._needed_px:
             return None
@@ -78,6 +84,11 @@ class TwoViewStart:
             if found.mean() > START.followed_share:
                 break
         return pixels, found
+
+
+def _smoothed(pyramid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    image, mask = trackable(pyramid)
+    return cv2.GaussianBlur(image, (0, 0), START.blur_px), mask
 
 
 def _wall(view: CameraModel, tracks: np.ndarray) -> np.ndarray | None:

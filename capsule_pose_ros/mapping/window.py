@@ -65,8 +65,12 @@ def adjust_window(
     seen: Observations,
     changes: np.ndarray,
     sweeps: Sweeps,
+    moves_m: np.ndarray,
 ) -> WindowFit:
-    """All cameras have one view. `changes` takes the last few positions to whitened changes of velocity."""
+    """All cameras have one view. `changes` takes the last few positions to whitened changes of velocity.
+
+    Since each keyframe, the wall has moved by about its `moves_m`.
+    """
     matrix, mounts = cameras[0].view.matrix, Poses.of(camera.first_T_camera for camera in cameras).inverse().matrices
     matrices, free, count = poses.inverse().matrices, len(poses) - fixed, len(points.points_m)
     arms_m = points.points_m - poses.positions_m[points.hosts]
@@ -81,7 +85,7 @@ def adjust_window(
 
     for slack_px in GROWTH.slacks_px:
         ease = 1 / np.hypot(1.0, slack_px / GROWTH.usual_error_px)
-        problem = (matrix, mounts, fixed, seen, sweeps, slack_px, ease, chi2)
+        problem = (matrix, mounts, fixed, seen, sweeps, slack_px, moves_m, ease, chi2)
         damping = BUNDLE.loose_damping / (1 + slack_px**2) * points.trusts / (BUNDLE.max_point_step * distances_m) ** 2
         normal = np.zeros((6 * free + 2,) * 2)
         before = _linearize(*problem, matrices, points, normal, reduced, roots)
@@ -128,6 +132,7 @@ def _linearize(
     seen: Observations,
     sweeps: Sweeps,
     slack_px: float,
+    moves_m: np.ndarray,
     ease: float,
     chi2: np.ndarray,
     poses: np.ndarray,
@@ -156,7 +161,8 @@ def _linearize(
             for j in range(3):
                 arm[i] += left[i, j] * points.points_m[point, j]
         if k < observations:
-            linearize(matrix, mount, arm, seen.matches[k], slack_px, own)
+            moved_px = matrix[0, 0] * moves_m[keyframe] / max(arm[2], 1e-9)
+            linearize(matrix, mount, arm, seen.matches[k], np.sqrt(slack_px**2 + moved_px**2), own)
             time = sweeps.times[k]
         else:
             nearness, time = (arm[0] ** 2 + arm[1] ** 2 + arm[2] ** 2) ** -0.5, 0.0
