@@ -167,7 +167,9 @@ class LensLatch:
         period_s, self._unseen_s = self._unseen_s, 0.0
         # A frame whose wall has all moved says nothing of the lens.
         if alignment.basis is not Basis.MOVING or not self._weight:
-            self._pool(fit, alignment.resting_share, min(period_s, LENS.patience_s / 3), wall_moves)
+            # A wrong lens makes the wall seem to move, which must not talk it out of its latch.
+            resting_share, wall_moves = (1.0, False) if self.is_latched else (alignment.resting_share, wall_moves)
+            self._pool(fit, resting_share, min(period_s, LENS.patience_s / 3), wall_moves)
         share, explained, left_over = self._verdict()
         size = np.abs(self.error / LENS.latching_errors).max()
         evidence = min(share / LENS.latching_share, LENS.clean_misfit / left_over, explained / LENS.chance_misfit)
