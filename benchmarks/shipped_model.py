@@ -3,7 +3,8 @@
     python benchmarks/shipped_model.py PHANTOM_OF_0.1.0 OUT
 
 Six simulated paths give it a place index, colours, and patches of the wall that it lacked. `train --from` alone would
-also average the old patches anew, from far fewer views than they had.
+also average the old patches anew, from far fewer views than they had, and would keep the old `variance_scale`, which
+is wider than the tracker needs.
 """
 
 import sys
@@ -16,7 +17,7 @@ from scipy.spatial import KDTree
 
 from capsule_pose_ros.cli.main import main as capsule_pose
 from capsule_pose_ros.formats.model import read_model, write_model
-from capsule_pose_ros.formats.model_parts import MapModel
+from capsule_pose_ros.formats.model_parts import MIN_VARIANCE_SCALE, MapModel
 from capsule_pose_ros.map.landmarks import Map
 from capsule_pose_ros.tracking.places import Places
 
@@ -35,5 +36,7 @@ if __name__ == "__main__":
     old, out = map(Path, sys.argv[1:])
     motions = {"steered": (21, 22), "tumbling": (23, 24), "lying": (25, 26)}
     runs = [run for name, seeds in motions.items() for run in simulate_runs(out, seeds, 300, 6, "--motion", name)]
-    capsule_pose(["train", *(str(run.folder) for run in runs), "--from", str(old), "--out", str(out / "grown")])
-    write_model(out / "phantom", with_old_patches(read_model(out / "grown"), read_model(old)))
+    base, grown, model = out / "base", out / "grown", read_model(old)
+    write_model(base, replace(model, settings=replace(model.settings, variance_scale=MIN_VARIANCE_SCALE)))
+    capsule_pose(["train", *(str(run.folder) for run in runs), "--from", str(base), "--out", str(grown)])
+    write_model(out / "phantom", with_old_patches(read_model(grown), model))
