@@ -12,7 +12,7 @@ from capsule_pose_ros.tracking.alignment import ALIGNMENT, COARSE, MIDDLE, WIDE,
 from capsule_pose_ros.vision.matching import match_all, pixels_of
 from capsule_pose_ros.vision.patches import Patches, PatchIndex
 from capsule_pose_ros.vision.resection import OUTLIERS, resect
-from capsule_pose_ros.vision.shutter import RowTimes, flows_px
+from capsule_pose_ros.vision.shutter import RowTimes
 
 # A young patch's depth is rough, so some slack stays.
 LAST = SearchGrid((20, 26, 40), 2, np.array([2.0, 1.0, 0.5, 0.5]))
@@ -61,7 +61,7 @@ class RigidAligner:
         pose, points_m, matches = found.camera_T_world, self._patches.points_m[found.rows], found.matches.copy()
         if not sweep.any():
             return pose
-        shifts_px = row_times.at(pixels_of(matches))[:, None] * flows_px(self._view, pose.apply(points_m), sweep)
+        shifts_px = row_times.shifts_px(pose.apply(points_m), sweep)
         matches["x"], matches["y"] = (pixels_of(matches) - shifts_px).T
         return resect(self._matrix, pose, points_m, matches, EXACT.slacks_px, np.repeat([found.depth_m, 1.0], 3))[0]
 
