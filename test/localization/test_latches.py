@@ -134,3 +134,8 @@ def test_a_lens_that_a_flat_view_cannot_check_is_in_the_covariance(model):
 def test_the_misfit_of_a_faint_view_gives_a_gross_error_of_the_lens_away(model):
     clip = film(SimulatedCapsule(seed=5003, motion="lying", conditions=SENSOR), 32, 15, lambda t: t + 4.8)
     assert localize(model, clip.miscalibrated(1.18)).wrong == 0
+
+
+def test_a_wrong_lens_stays_held_while_it_makes_the_wall_seem_to_move(model):
+    clip = film(SimulatedCapsule(seed=4002, motion="tumbling"), 110, 15)
+    assert not localize(model, clip.miscalibrated(0.75)).posed.any()
