@@ -181,12 +181,11 @@ class MapSolver:
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
         wall_moves = alignment.basis is not Basis.WHOLE or self._history.contracts or self._wall.sways
         self.sweep.follow(pose, fit.shortfall_s, fit.weight, wall_moves)
-        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S:
+        if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and self.sweep.is_young:
             self.lens.doubt_frames()
-            if self.sweep.is_young:
-                self._history.forget_wall()
-                self._stretch.reset()
-                self._wall.reset()
+            self._history.forget_wall()
+            self._stretch.reset()
+            self._wall.reset()
             return
         self.lens.follow(image_bgr, alignment, fit, self._wall.is_latched, wall_moves)
         if self.lens.correction is not correction:

@@ -56,7 +56,7 @@ class Stretch:
         self._squared_strain *= math.exp(-period_s / STRETCH.fading_s)
         self._unseen_s -= period_s
         if alignment.basis is not Basis.WHOLE:
-            self.reset()
+            self._lead = max(self._lead - STRETCH.most_lead, -STRETCH.most_lead)
         elif self._unseen_s <= 0 and alignment.moved_m > STRETCH.least_share * self._depth_m:
             seen = alignment.camera_T_world, alignment.points_m, alignment.matches
             strain, lead = fit_strain(self._matrix, *seen, self._depth_m)
