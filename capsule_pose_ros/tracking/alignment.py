@@ -38,7 +38,7 @@ class AlignmentSettings(NamedTuple):
     settled_support: float = 0.5
     doubt_power: int = 4
     # A right pose's variance grows in step with the shortfall from this support.
-    clear_support: float = 0.65
+    clear_support: float = 0.72
     # A few patches of a contraction fit a wrong pose as well as the right one. So with no resting wall, it takes this.
     moving_support: float = 0.58
     # Nor would it after a dense grid that has moved the pose by less than this, in radians and shares of the depth.
