@@ -89,7 +89,7 @@ class GrowingMap:
     @property
     def has_scale(self) -> bool:
         """Whether enough landmarks have been seen with parallax. Until then, the guessed depths hold the scale."""
-        return np.count_nonzero(self.records["solid"]) >= GROWTH.solid_anchors
+        return bool(np.count_nonzero(self.records["solid"]) >= GROWTH.solid_anchors)
 
     @property
     def is_tried(self) -> np.ndarray:
