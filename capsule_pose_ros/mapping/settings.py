@@ -207,6 +207,9 @@ class SoftnessSettings:
     # soft at the second too.
     quantile: float = 0.9
     restless_quantile: float = 0.2
+    # A rigid map takes up much of the movement, so this share of a soft wall's counts. Shallow rings show 1 to 2 times
+    # that displacement, and rigid walls in faint views under half of it.
+    shown_share: float = 0.7
     # It explains misses of up to so many times the doubt that it causes.
     doubts: float = 2.0
     # The given poses then hold the keyframes to this, in radians and shares of the depth.

@@ -26,7 +26,7 @@ def sampled(reconstruction: Reconstruction, pyramids: np.ndarray) -> Reconstruct
 def wall_moves(sample: Reconstruction, quantile: float = SOFTNESS.quantile) -> bool:
     """Whether it does so in the views from that quantile up. The observations must include the outliers."""
     sizes_m = [fit.size_m for fit in _wall_fits(sample).values()]
-    return bool(sizes_m and is_soft(float(np.quantile(sizes_m, quantile)), sample.depth_m))
+    return bool(sizes_m and is_soft(float(np.quantile(sizes_m, quantile)) / SOFTNESS.shown_share, sample.depth_m))
 
 
 def wall_explains(sample: Reconstruction, given: PosePriors) -> bool:
