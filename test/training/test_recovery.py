@@ -172,3 +172,10 @@ def test_with_no_calibration_a_video_that_does_not_determine_the_lens_is_refused
     (run.folder / "camera.yaml").unlink()
     with pytest.raises(InputError, match="does not determine the lens"):
         build_map([read_run(run.folder, guess_lens=True)], 1000)
+
+
+def test_a_map_that_grew_with_a_wrong_lens_is_grown_again(recorded, tmp_path, capsys):
+    run, true = copied(recorded, tmp_path / "run", slice(100)), recorded.camera
+    mapped = build_map([replace(run, camera=replace(true, fx=1.08 * true.fx, fy=1.08 * true.fy))], 100)
+    assert "Starting again with the corrected one" in "".join(capsys.readouterr())
+    assert mapped.reconstruction.lenses[0].fx == pytest.approx(true.fx, rel=0.01)
