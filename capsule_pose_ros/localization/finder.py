@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.localization.history import History
-from capsule_pose_ros.tracking.alignment import FROM_APPROACH, FROM_CLOSE, FROM_NEARBY, Alignment
+from capsule_pose_ros.tracking.alignment import ALIGNMENT, FROM_APPROACH, FROM_CLOSE, FROM_NEARBY, Alignment
 from capsule_pose_ros.tracking.recognition import ATTEMPTS, Recognizer, Start
 from capsule_pose_ros.tracking.search import Search
 from capsule_pose_ros.vision.resection import gap
@@ -20,6 +20,8 @@ class FinderSettings:
     turning_passes: float = 1.5
     # Poses closer than this, in radians and shares of the depth, lead the alignment to the same place.
     same_place: float = 0.2
+    # A faint view can slide that far along a fold. So the track vouches for it only within about the usual tolerances.
+    faint_same_track: float = 0.09
     # A guess that misses by the first is off by about a pixel, and by the second, within the middle grid's reach.
     close_miss: float = 0.008
     near_miss: float = 0.04
@@ -66,6 +68,11 @@ class Finder:
 
     def same_place(self, a_T_world: Pose, b_T_world: Pose) -> bool:
         return gap(a_T_world, b_T_world, self._depth_m) < FINDER.same_place
+
+    def continues(self, guess: Pose | None, found: Alignment) -> bool:
+        """Whether the frame carries on the track that gave the guess."""
+        reach = FINDER.same_place if found.support >= ALIGNMENT.sure_support else FINDER.faint_same_track
+        return bool(guess and gap(guess, found.camera_T_world, self._depth_m) < reach)
 
     def _recognize_first(self, search: Search, guess: Pose | None) -> Alignment | Reason:
         found = self._relocalize(search, ATTEMPTS, math.inf)

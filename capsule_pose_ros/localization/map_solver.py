@@ -112,8 +112,8 @@ class MapSolver:
         if isinstance(alignment, Reason):
             self.alignment = None
             return self._held_for() or alignment
-        self.alignment, pose = alignment, alignment.camera_T_world
-        self._history.follow(alignment, bool(guess_T_map and self._finder.same_place(guess_T_map, pose)))
+        self.alignment = alignment
+        self._history.follow(alignment, self._finder.continues(guess_T_map, alignment))
 
         lens, history = self.lens.corrected, self._history
         # A frame that may be in the wrong place says nothing of the wall or the camera.
