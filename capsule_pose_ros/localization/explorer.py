@@ -70,6 +70,10 @@ class Explorer(World):
         self._found: Pose | None = None
         self._is_new_track, self._is_on_model, self._tracked = True, self._base is not None, 0
         self._offered_ns = 0
+        # In another piece than the model's: where and when the model's tracker found the last frame.
+        self._in_model: tuple[Pose, int] | None = None
+        if self._piece is not self._first:
+            self._first.tracker.reset()
 
     def tolerate(self, tolerances: Tolerances) -> None:
         super().tolerate(own := self._piece.in_own_units(tolerances))
@@ -82,6 +86,8 @@ class Explorer(World):
         if self._job and self._job.done():
             job, self._job = self._job, None
             job.result()()
+        if self._in_model and not self._job:
+            self._return_to_model(*self._in_model)
 
     def search(self, stamp_ns: int, images: Images, reason: Reason) -> Fix | Reason:
         """Lets the mapper look for the frame, or start a new piece with it."""
@@ -128,6 +134,14 @@ class Explorer(World):
         if not self._job and piece.anchor.is_due:
             self._fit_tie(stamp_ns)
         return published
+
+    def seek_model(self, stamp_ns: int, images: Images, period_s: float) -> None:
+        """Only the model's frame is the lab's. Its tracker finds faint views that the mapper would pass over."""
+        self._in_model, tracker = None, self._first.tracker
+        if self._base and self._piece is not self._first:
+            fix = tracker.solve(images, tracker.motion.predict(stamp_ns), period_s)
+            if isinstance(fix, Fix) and tracker.motion.follow(stamp_ns, fix) and not fix.held:
+                self._in_model = fix.world_T_camera, stamp_ns
 
     def take_event(self) -> MapEvent | None:
         event, self._event = self._event, None
@@ -207,6 +221,18 @@ class Explorer(World):
         self._trail = trail and (update.new_T_old @ trail[0], *trail[1:])
         self._found, self._tracked = None if trail else update.found, 0
         self._show(piece)
+
+    def _return_to_model(self, pose: Pose, stamp_ns: int) -> None:
+        """The piece that is left may merge later."""
+        self._in_model = None
+        if self._piece is not self._first:
+            self._trail, self._found, self._tracked = (pose, Pose.identity(), stamp_ns), None, 0
+            self._is_new_track, self._is_on_model, self._event = True, True, MapEvent.RESUMED
+            self._lost.clear()
+            self.prior.forget_fixes()
+            if self._last:
+                self._jump_to(self._first.to_world(pose))
+            self._show(self._first)
 
     def _jump_to(self, world_T_camera: Pose) -> None:
         """The last pose is now said to be there. In `odom` it stays."""

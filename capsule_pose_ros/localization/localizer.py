@@ -79,14 +79,17 @@ class Localizer:
 
     def localize(self, frame: Frame, publish: Callable[[Localization], object] | None = None) -> Localization:
         """`publish` is given the result as soon as it is known, before the work that serves only later frames."""
-        given = self._as_bgr(frame)
-        localization = self._localize(int(frame.stamp_ns), given)
+        given, stamp_ns = self._as_bgr(frame), int(frame.stamp_ns)
+        images = self._screen(given, period_s := self._advance(stamp_ns))
+        localization = self._localize(stamp_ns, given[0], images, period_s)
         if publish:
             publish(localization)
         if not self.single_frame:
             for screen, image in zip(self._screens, given, strict=False):
                 screen.learn(image)
             self._tracker.learn()
+        if not isinstance(images, Reason):
+            self._world.seek_model(stamp_ns, images, period_s)
         self._tracked = given if localization.reason is Reason.TRACKED else []
         if self._tracked:
             self._tracker.anticipate()
@@ -103,18 +106,17 @@ class Localizer:
             self._screens[eye].rehearse(image)
             self._tracker.rehearse(image)
 
-    def _localize(self, stamp_ns: int, given: list[np.ndarray]) -> Localization:
-        world, period_s = self._world, self._advance(stamp_ns)
-        images = self._screen(given, period_s)
+    def _localize(self, stamp_ns: int, left_bgr: np.ndarray, images: Images | Reason, period_s: float) -> Localization:
         if isinstance(images, Reason):
             return self._told(stamp_ns, images)
+        world = self._world
         world.catch_up()
         guess = self._tracker.motion.predict(stamp_ns)
         fix = self._tracker.solve(images, guess, period_s)
         if isinstance(fix, Reason):
             fix = world.search(stamp_ns, images, fix)
         if isinstance(fix, Reason):
-            blurred = fix is Reason.UNFAMILIAR and is_blurred(given[0])
+            blurred = fix is Reason.UNFAMILIAR and is_blurred(left_bgr)
             return self._told(stamp_ns, Reason.FEATURELESS if blurred else fix)
         if not self._tracker.motion.follow(stamp_ns, fix):
             return self._told(stamp_ns, Reason.JUMP)

@@ -78,6 +78,9 @@ class World:
             self.prior.judge(stamp_ns, pairs.chi2(pairs.poses, fix.covariance))
         return Published(fix, *self.tracker.motion.twist())
 
+    def seek_model(self, stamp_ns: int, images: Images, period_s: float) -> None:
+        """Is shown each usable frame once nobody waits for its pose, in case that was in another piece of map."""
+
     def take_event(self) -> MapEvent | None:
         return None
 

@@ -139,14 +139,31 @@ def test_stereo_is_metric_from_the_first_frame_and_either_eye_carries_on():
     assert scored.summary()["alignment"]["best_scale"] == pytest.approx(1, abs=0.02)
 
 
-def test_a_model_grows_beyond_its_wall_in_its_own_frame(model, tour):
-    landmarks, start = Map.from_arrays(model.arrays), tour.truth.pose(0)
-    seen = start.inverse().apply(landmarks.points_m)
-    part = landmarks.select(seen[:, 2] > np.abs(seen[:, :2]).max(axis=1))
-    small = replace(
-        model, arrays=replace(model.arrays, **vars(part.to_arrays()), colours_rgb=np.zeros((0, 3), np.uint8))
+def only_in_view(model, world_T_camera):
+    landmarks = Map.from_arrays(model.arrays)
+    seen = world_T_camera.inverse().apply(landmarks.points_m)
+    part = landmarks.select(seen[:, 2] > np.abs(seen[:, :2]).max(axis=1)).to_arrays()
+    return replace(model, arrays=replace(model.arrays, **vars(part), colours_rgb=np.zeros((0, 3), np.uint8)))
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_the_model_takes_over_from_a_new_piece_even_if_the_mapper_cannot_find_it(model, tour, background, monkeypatch):
+    monkeypatch.setattr(atlas.IncrementalMapper, "relocalize", lambda *_: None)
+    recorded = Recorded(only_in_view(model, tour.truth.pose(74)), tour.camera, explore=True, background=background)
+    prediction = predict(recorded, frames_of(tour)[25:], model.card.world_frame_id)
+    recorded.localizer.close()
+    assert recorded.events == [MapEvent.STARTED, MapEvent.RESUMED]
+    back = [each.event for each in recorded.estimates].index(MapEvent.RESUMED)
+    assert prediction.posed[back:].mean() > 0.9 and worst_mm(score(prediction, tour.truth)) < 2
+    before, after = (
+        each.world_T_odom.inverse() @ each.fix.world_T_camera for each in recorded.estimates[back - 1 :][:2]
     )
-    before_m, frames = part.points_m.copy(), frames_of(tour)
+    assert np.linalg.norm(after.position_m - before.position_m) < 0.003
+
+
+def test_a_model_grows_beyond_its_wall_in_its_own_frame(model, tour):
+    small = only_in_view(model, tour.truth.pose(0))
+    before_m, frames = small.arrays.points_m.copy(), frames_of(tour)
     assert not predict(Localizer(small, tour.camera), frames[-10:]).posed.any()
     localizer = Localizer(small, tour.camera, explore=True)
     prediction = predict(localizer, frames)
