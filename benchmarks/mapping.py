@@ -33,6 +33,7 @@ class Row:
     base: str | None = None
     focal: float | None = 1.0
     lead_ns: int = 0
+    simulated_frames: int = 1000
 
 
 STOMACH = "stomach/train", "stomach/test"
@@ -54,6 +55,7 @@ ROWS = {
     "wrong-lens": Row("stomach/test", "stomach/test", focal=1.08),
     "no-lens": Row("stomach/test", "stomach/test", focal=None),
     "peristalsis": Row("--peristalsis", "--peristalsis", "full"),
+    "peristalsis-long": Row("--peristalsis", "--peristalsis", "full", simulated_frames=2000),
 }
 POSITION_NOISE_M, POSITION_PERIOD_NS = 0.002, 10**9 // 30
 
@@ -87,8 +89,8 @@ def variant(source: Path, out: Path, row: Row) -> Path:
 def sources(row: Row, work: Path, data: Path) -> tuple[Path, Path]:
     if not row.train.startswith("--"):
         return data / row.train, data / row.test
-    train, test = simulate_runs(work, [1], 1000, 4, row.train)[0], simulate_runs(work, [101], 300, 15, row.test)[0]
-    return train.folder, test.folder
+    train = simulate_runs(work, [1], row.simulated_frames, 4, row.train)[0]
+    return train.folder, simulate_runs(work, [101], 300, 15, row.test)[0].folder
 
 
 def measure(name: str, work: Path, data: Path) -> None:

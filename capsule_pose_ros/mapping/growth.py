@@ -223,6 +223,9 @@ def _pass_drift_on(grown: GrowingMap, covariance: np.ndarray, chi2: float, sway:
     doubt = max(chi2 / DRIFT.usual_chi2, DRIFT.least_misfit) ** DRIFT.misfit_power
     own = pose.rotate_covariance(covariance) * (DRIFT.pose_factor * doubt) ** 2
     own += np.diag(DRIFT.round_share * own.diagonal().reshape(2, 3).mean(axis=1).repeat(3))
+    if not grown.first_free_id:
+        turn = pose.rotation @ grown.rates[-1, 3:] * SHUTTER.drift_factor * grown.shutter.sigma_s
+        own[3:, 3:] += np.outer(turn, turn)
     solid = rows[grown.records["solid"][rows]]
     scale_sigma = DRIFT.depth_share * np.median(grown.records["sigma"][solid]) if len(solid) else 0.0
     inherited = grown.drift.at(rows)

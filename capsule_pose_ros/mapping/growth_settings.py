@@ -255,6 +255,8 @@ class ShutterSettings:
     least_sigma_s: float = 0.002
     # A calibration that is wrong about the readout is off by about this much.
     usual_error_s: float = 0.02
+    # Over one field of view, a wrong readout turns the map by this share of the camera's turn during the error.
+    drift_factor: float = 1.0
 
 
 @dataclass(frozen=True)

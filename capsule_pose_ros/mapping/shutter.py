@@ -11,11 +11,14 @@ from capsule_pose_ros.vision.shutter import RowTimes
 
 
 class Shutter:
-    """That of the camera whose frames are resampled into `view`. `readout_s` starts from its calibration's."""
+    """That of the camera whose frames are resampled into `view`. `readout_s` starts from its calibration's.
+
+    `sigma_s` is its deviation. A calibration that gives a readout is trusted until the frames contradict it.
+    """
 
     def __init__(self, camera: CameraModel, view: CameraModel) -> None:
         self._camera, self.row_times = camera, RowTimes(camera, view)
-        self.readout_s = camera.readout_s
+        self.readout_s, self.sigma_s = camera.readout_s, 0.0 if camera.readout_s else SHUTTER.usual_error_s / 2**0.5
         self._weight = self._sum_s = self._best_weight = 0.0
 
     @property
@@ -41,4 +44,7 @@ class Shutter:
         gain = 1 / (1 + variance / SHUTTER.usual_error_s**2)
         is_off = expit((gain * error_s**2 / variance + np.log1p(-gain + 1e-12)) / 2)
         change_s = float(is_off * gain * error_s)
+        # A shutter stays as it is, so a stretch without turns takes away no knowledge.
+        spread = is_off * gain * (variance + (1 - is_off) * gain * error_s**2)
+        self.sigma_s = min(self.sigma_s, float(spread**0.5))
         self.readout_s = given_s + change_s * (abs(change_s) > SHUTTER.least_sigma_s)
