@@ -38,6 +38,11 @@ class FinderSettings:
 FINDER = FinderSettings()
 
 
+def continues_track(miss: float, support: float) -> bool:
+    """Whether a frame with that support, and that far from its guess, carries on the track that gave the guess."""
+    return miss < (FINDER.same_place if support >= ALIGNMENT.sure_support else FINDER.faint_same_track)
+
+
 class Finder:
     """Is shown the frames of one camera, in order. All its poses are camera_T_map."""
 
@@ -69,10 +74,9 @@ class Finder:
     def same_place(self, a_T_world: Pose, b_T_world: Pose) -> bool:
         return gap(a_T_world, b_T_world, self._depth_m) < FINDER.same_place
 
-    def continues(self, guess: Pose | None, found: Alignment) -> bool:
-        """Whether the frame carries on the track that gave the guess."""
-        reach = FINDER.same_place if found.support >= ALIGNMENT.sure_support else FINDER.faint_same_track
-        return bool(guess and gap(guess, found.camera_T_world, self._depth_m) < reach)
+    def miss(self, guess: Pose | None, found: Alignment | None) -> float:
+        """In radians and shares of the depth."""
+        return gap(guess, found.camera_T_world, self._depth_m) if guess and found else math.inf
 
     def _recognize_first(self, search: Search, guess: Pose | None) -> Alignment | Reason:
         found = self._relocalize(search, ATTEMPTS, math.inf)
@@ -108,7 +112,7 @@ class Finder:
             tracked = (tracked and search.settle(tracked)) or search.align(guess, FROM_NEARBY)
         if not tracked and self._last_T_map:
             tracked = search.align_from_afar(self._last_T_map)
-        self._last_miss = gap(guess, tracked.camera_T_world, self._depth_m) if tracked else math.inf
+        self._last_miss = self.miss(guess, tracked)
         return tracked
 
     def _cross_check(self, search: Search, tracked: Alignment) -> Alignment:

@@ -8,7 +8,8 @@ from capsule_pose_ros.core.camera import CameraModel
 from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MapModel
-from capsule_pose_ros.localization.finder import Finder
+from capsule_pose_ros.localization.finder import Finder, continues_track
+from capsule_pose_ros.localization.footing import Footing
 from capsule_pose_ros.localization.history import History
 from capsule_pose_ros.localization.lens_latch import LensLatch
 from capsule_pose_ros.localization.stretch import Stretch
@@ -63,7 +64,7 @@ class MapSolver:
         )
         self._finder = Finder(self.recognizer, self._history, settings.depth_m)
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
-        self._stretch = Stretch(view.matrix, settings.depth_m)
+        self._stretch, self._footing = Stretch(view.matrix, settings.depth_m), Footing(settings.depth_m)
         self.tolerate(tolerances)
         self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
@@ -78,6 +79,7 @@ class MapSolver:
         self.aligner.reset()
         self.sweep.reset()
         self.lens.reset()
+        self._footing.reset()
         self._stretch.reset()
         self._wall.reset()
 
@@ -106,14 +108,16 @@ class MapSolver:
             self._forget_track()
         self.pyramid = self.prepare(image_bgr)
         self.sweep.advance(period_s)
+        self._footing.advance(period_s)
         search = Search(self.aligner, self.pyramid, self._history.forecast(period_s))
         guess_T_map = guess and (guess @ self._correction).inverse()
         alignment = self._finder.locate(search, guess_T_map, period_s)
         if isinstance(alignment, Reason):
             self.alignment = None
             return self._held_for() or alignment
-        self.alignment = alignment
-        self._history.follow(alignment, self._finder.continues(guess_T_map, alignment))
+        self.alignment, miss = alignment, self._finder.miss(guess_T_map, alignment)
+        self._history.follow(alignment, continues_track(miss, alignment.support))
+        self._footing.follow(alignment, miss, self._history.contracts)
 
         lens, history = self.lens.corrected, self._history
         # A frame that may be in the wrong place says nothing of the wall or the camera.
@@ -150,7 +154,8 @@ class MapSolver:
         correction, fading = self._labels.at(pose)
         world_T_camera = (correction @ pose).inverse()
         labels = scale * self._label_covariance + fading + self._viewpoints.covariance(world_T_camera)
-        covariance = self._covariance(alignment, self.lens.covariance + self._stretch.covariance + labels)
+        others = self.lens.covariance + self._stretch.covariance + self._footing.covariance + labels
+        covariance = self._covariance(alignment, others)
         landmarks_m = (world_T_camera @ pose).apply(alignment.points_m)
         return correction, world_T_camera, world_T_camera.rotate_covariance(covariance), landmarks_m
 

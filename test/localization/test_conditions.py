@@ -1,7 +1,6 @@
 """The shipped model under the conditions that a real capsule meets."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +8,7 @@ from planting import film, localize
 
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.core.frame import Frame
-from capsule_pose_ros.core.pose import Pose
-from capsule_pose_ros.localization.finder import Finder
+from capsule_pose_ros.localization.finder import continues_track
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.anatomy import Anatomy, Peristalsis
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
@@ -33,12 +31,9 @@ def test_the_resting_wall_gives_the_pose_during_peristalsis(model):
     assert np.median(outcome.errors_m) < 0.0003
 
 
-@pytest.mark.parametrize(
-    ("support", "slide_m", "continues"), [(0.25, 0.001, True), (0.25, 0.005, False), (0.6, 0.005, True)]
-)
-def test_a_faint_view_that_slides_from_its_guess_must_prove_its_place_again(support, slide_m, continues):
-    found = SimpleNamespace(support=support, camera_T_world=Pose.from_rotvec((slide_m, 0, 0), (0, 0, 0)))
-    assert Finder(None, None, 0.04).continues(Pose.identity(), found) is continues
+def test_a_faint_view_that_slides_from_its_guess_must_prove_its_place_again():
+    assert continues_track(0.03, support=0.25) and continues_track(0.12, support=0.6)
+    assert not continues_track(0.12, support=0.25)
 
 
 def test_a_slow_camera_is_tracked_and_has_a_velocity(model, capsule):

@@ -48,6 +48,12 @@ def test_a_contraction_is_not_taken_for_a_wrong_lens(model):
     assert np.median(outcome.errors_m[18:]) < 0.0003
 
 
+def test_a_fit_that_slides_between_the_frames_of_a_slow_camera_gives_no_pose(model):
+    outcome = localize(model, film(SimulatedCapsule(seed=1, anatomy=Anatomy(peristalsis=Peristalsis())), 19, 4))
+    assert outcome.posed[2:14].mean() > 0.9
+    assert outcome.errors_m[outcome.posed].max() < 0.002
+
+
 def test_a_bulge_that_stays_serves_for_three_seconds_at_most(model):
     capsule = SimulatedCapsule(seed=106, anatomy=Anatomy(peristalsis=Peristalsis(speed_m_s=0.0)))
     outcome = localize(model, film(capsule, 45, 10, lambda t: t / 3))
