@@ -127,7 +127,7 @@ class LensLatch:
         # Sums over the frames, each weighted: of the information, its pull on the error, the misfit, 1, the
         # ridge, and the share of the wall that rests.
         self._information, self._pull = np.zeros((LENS_TERMS, LENS_TERMS)), np.zeros(LENS_TERMS)
-        self._misfit = self._weight = self._ridge = self._resting = self._watched_s = 0.0
+        self._misfit = self._weight = self._ridge = self._resting = self._watched_s = self._fitted_s = 0.0
         self._told = self._first_told
         self._tried, self._trials, self._proofs, self._untried_s = self.error, 0, 0, 0.0
 
@@ -165,6 +165,11 @@ class LensLatch:
         `is_strained` says that the wall's latch holds, and `wall_moves` that the wall has been seen to move.
         """
         period_s, self._unseen_s = self._unseen_s, 0.0
+        # The frames from before a misfit set in would outvote a lens that has only just changed.
+        misfits = is_strained or wall_moves or self._aligner.is_soft(alignment.moved_m)
+        if misfits and not wall_moves and self._fitted_s > LENS.patience_s:
+            self._fade(LENS.misled_share)
+        self._fitted_s = 0.0 if misfits else self._fitted_s + period_s
         # A frame whose wall has all moved says nothing of the lens.
         if alignment.basis is not Basis.MOVING or not self._weight:
             # A wrong lens makes the wall seem to move, which must not talk it out of its latch.
