@@ -186,6 +186,8 @@ class MapSolver:
         fit = self.lens.probe.fit(pose, alignment.points_m, alignment.matches, self.sweep.rate(pose))
         wall_moves = alignment.basis is not Basis.WHOLE or self._history.contracts or self._wall.sways
         self.sweep.follow(pose, fit.shortfall_s, fit.weight, wall_moves)
+        # A young map was made through the same lens, so a misfit is far likelier to be the wall's.
+        wall_moves |= self._history.is_young
         if abs(self.sweep.readout_s - readout_s) > READOUT_LEAP_S and self.sweep.is_young:
             self.lens.doubt_frames()
             self._history.forget_wall()

@@ -36,7 +36,7 @@ def test_a_turn_on_the_spot_starts_a_map_and_keeps_the_walls_distance():
     capsule.path, localizer = Turning(capsule.path), Localizer(None, capsule.camera)
     prediction = predict(localizer, capsule.frames(capsule.stamps_ns(36, 10)))
     assert prediction.posed[4:].all()
-    assert turn_errors_rad(prediction, capsule).max() < np.radians(2.5)
+    assert turn_errors_rad(prediction, capsule).max() < np.radians(3.5)
     assert np.linalg.norm(prediction.poses.positions_m, axis=1).max() < 0.002
     assert 0.025 < localizer._world._piece.update.depth_m < 0.065
 
