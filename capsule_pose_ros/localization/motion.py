@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ class MotionSettings:
     slack: float = 0.35
     speed: float = 2.5
     surge: float = 40.0
+    # The errors of two fixes excuse a further miss. If both meet the tolerances they excuse no more than this, or a
+    # wide covariance would let through a leap that puts the pose outside them.
+    most_excused: float = 0.25
     # Along its way, the capsule may go this many times as far as before, as it does when a tumble sets in.
     quickening: float = 1.4
     # Frames that are further apart than this can miss a whole tumble, which adds this surge over the remainder.
@@ -83,6 +87,7 @@ class Motion:
 
     def __init__(self, tolerances: Tolerances) -> None:
         self._units = np.array([tolerances.position_m] * 3 + [tolerances.rotation_rad] * 3)
+        self._to_bounds = np.square(SIGMAS_95_3DOF / self._units)
         self._track: Track | None = None
         # The track that began with a jump, and the stamp from which it is believed.
         self._rival: Track | None = None
@@ -168,6 +173,8 @@ class Motion:
             onward = track.twist * max(extended.step_s, track.step_s) / self._units
             step -= onward * min(max(step @ onward / (onward @ onward + 1e-12), -1.0), MOTION.quickening)
         steps = step.tolist()
-        variances = ((fix.covariance + track.fix.covariance).diagonal() / self._units**2).tolist()
-        miss = max(math.hypot(*steps[n : n + 3]) - SIGMAS_95_3DOF * max(variances[n : n + 3]) ** 0.5 for n in (0, 3))
+        new, old = ((each.covariance.diagonal() * self._to_bounds).tolist() for each in (fix, track.fix))
+        most = MOTION.most_excused if max(new + old) <= 1 and not (fix.held or track.fix.held) else math.inf
+        squares = list(map(operator.add, new, old))
+        miss = max(math.hypot(*steps[n : n + 3]) - min(max(squares[n : n + 3]) ** 0.5, most) for n in (0, 3))
         return extended, miss - (MOTION.unknown_speed * extended.step_s if track.twist is None else 0.0)

@@ -115,7 +115,7 @@ def test_the_covariance_grows_where_a_label_field_fades(model, clip):
     assert sigma_m(here @ Pose(np.eye(3), np.array([0.0, 0.0, 0.2]))) == pytest.approx(0.001, rel=0.1)
 
 
-@pytest.mark.parametrize("seed", [80, 81, 82, 83, 84])
+@pytest.mark.parametrize("seed", [80, 81, 82, 83, 84, 88])
 def test_a_capsule_that_enters_water_gets_no_wrong_pose(model, seed):
     capsule = SimulatedCapsule(seed=seed)
     dry = film(capsule, 20, 15)
