@@ -75,7 +75,8 @@ class Fix:
 
     `landmarks_m` (n, 3) are the world points that support it. `misfit` names what has visibly changed since the map
     was made, the wall or the lens. A fix that is `held` for that serves to keep the track, and is not to be published.
-    `corrected_lens` is the lens that the pose was found with, if the calibrated one has drifted.
+    `corrected_lens` is the lens that the pose was found with, if the calibrated one has drifted. The view `is_faint` if
+    so little of it matches that one frame can misjudge its own covariance.
     """
 
     world_T_camera: Pose
@@ -84,6 +85,7 @@ class Fix:
     misfit: Reason | None = None
     held: bool = False
     corrected_lens: CameraModel | None = None
+    is_faint: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,6 +129,9 @@ class Explorer(World):
             return published._replace(fix=replace(published.fix, held=True))
         # A model that does not fit the wall or the lens must not grow, nor any map from a pose that is only carried on.
         is_sound = not (fix.held and self._is_on_model) and solver.alignment.basis is not Basis.MOVING
+        # A faint view in doubt may have slid. Landmarks cut from it would fit well, and take the track from the model.
+        if self._base and piece is self._first and fix.is_faint:
+            is_sound = is_sound and piece.is_sure(published.fix, self._limits)
         if is_sound and not self._job and not piece.is_modelled(solver.alignment):
             self._offer(stamp_ns, images, pose, solver.alignment)
         if not self._job and piece.anchor.is_due:

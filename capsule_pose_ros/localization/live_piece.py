@@ -132,15 +132,15 @@ class LivePiece:
             variances[:3] += np.square(DRIFT.guessed_travel_sigma * (position_m - self._scaled_m)).sum()
         return variances
 
-    def has_failed(self, fix: Fix, period_s: float, limits: Tolerances) -> bool:
-        """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover.
+    def is_sure(self, fix: Fix, limits: Tolerances) -> bool:
+        """`limits` that are tighter than the usual ones are not the map's fault."""
+        return Tolerances(*map(max, astuple(limits), astuple(self._model.card.tolerances))).admit(fix.covariance)
 
-        `limits` that are tighter than the usual ones are not its fault.
-        """
+    def has_failed(self, fix: Fix, period_s: float, limits: Tolerances) -> bool:
+        """Takes in a fix. A new piece that soon stops giving poses has begun badly, and would never recover."""
         if self._base or self._served_s > ATLAS.trial_s:
             return False
-        tolerances = Tolerances(*map(max, astuple(limits), astuple(self._model.card.tolerances)))
-        serves = not fix.held and tolerances.admit(fix.covariance)
+        serves = not fix.held and self.is_sure(fix, limits)
         self._served_s += serves * period_s
         self._withheld_s = 0.0 if serves else self._withheld_s + period_s
         return self._withheld_s > ATLAS.failing_s

@@ -13,6 +13,7 @@ from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model import Model
 from capsule_pose_ros.formats.model_parts import MapModel, PosenetModel
 from capsule_pose_ros.formats.world_frame import DEFAULT_WORLD_FRAME_ID
+from capsule_pose_ros.localization.probation import Probation
 from capsule_pose_ros.localization.screening import Screen, is_blurred
 from capsule_pose_ros.localization.tracker import Eye, Images, Solver, Tracker
 from capsule_pose_ros.localization.world import MapSnapshot, Published, World
@@ -121,7 +122,7 @@ class Localizer:
         if not self._tracker.motion.follow(stamp_ns, fix):
             return self._told(stamp_ns, Reason.JUMP)
         published = world.adopt(stamp_ns, images, fix)
-        if published.fix.held or not world.admits(published.fix.covariance):
+        if not self._probation.passes(fix, world.admits(published.fix.covariance), period_s) or published.fix.held:
             return self._told(stamp_ns, fix.misfit or Reason.UNCERTAIN)
         return self._told(stamp_ns, Reason.TRACKED if guess else Reason.RECOGNIZED, published)
 
@@ -146,12 +147,13 @@ class Localizer:
         """The next frame is localized afresh. A grown map stays, and so does any evidence of a frozen picture."""
         self._world.forget_track()
         self._stamp_ns: int | None = None
+        self._probation = Probation()
 
     def reset(self) -> None:
         """Forgets all earlier frames, and the map that has grown from them."""
         self._world.reset()
         self._screens, self._stamp_ns = [Screen() for _ in self._eyes], None
-        self._tracked = []
+        self._tracked, self._probation = [], Probation()
 
     def close(self) -> None:
         """Stops the background mapper."""

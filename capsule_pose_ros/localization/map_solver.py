@@ -9,10 +9,11 @@ from capsule_pose_ros.core.estimate import Fix, Reason, Tolerances
 from capsule_pose_ros.core.pose import Pose
 from capsule_pose_ros.formats.model_parts import MapModel
 from capsule_pose_ros.localization.finder import Finder, continues_track
-from capsule_pose_ros.localization.footing import Footing
+from capsule_pose_ros.localization.footing import FOOTING, Footing
 from capsule_pose_ros.localization.history import History
 from capsule_pose_ros.localization.lens_latch import LensLatch
 from capsule_pose_ros.localization.stretch import Stretch
+from capsule_pose_ros.localization.unrest import Unrest
 from capsule_pose_ros.localization.wall_latch import WallLatch
 from capsule_pose_ros.localization.warm_up import load_kernels
 from capsule_pose_ros.map.label_field import LabelCorrection, LabelField
@@ -65,6 +66,7 @@ class MapSolver:
         self._finder = Finder(self.recognizer, self._history, settings.depth_m)
         self._wall, self._own_tolerances = WallLatch(self.aligner, tolerances), model.card.tolerances
         self._stretch, self._footing = Stretch(view.matrix, settings.depth_m), Footing(settings.depth_m)
+        self._unrest = Unrest()
         self.tolerate(tolerances)
         self.reset()
         # The first run of the network sets it up. No live frame should wait for that.
@@ -80,6 +82,7 @@ class MapSolver:
         self.sweep.reset()
         self.lens.reset()
         self._footing.reset()
+        self._unrest.reset()
         self._stretch.reset()
         self._wall.reset()
 
@@ -118,6 +121,7 @@ class MapSolver:
         self.alignment, miss = alignment, self._finder.miss(guess_T_map, alignment)
         self._history.follow(alignment, continues_track(miss, alignment.support))
         self._footing.follow(alignment, miss, self._history.contracts)
+        self._unrest.follow(alignment, period_s)
 
         lens, history = self.lens.corrected, self._history
         # A frame that may be in the wrong place says nothing of the wall or the camera.
@@ -134,7 +138,8 @@ class MapSolver:
         is_soft = self.aligner.is_soft(alignment.moved_m)
         misfit = held_for or (Reason.DEFORMED if is_soft and not self.lens.is_likely else None)
         self._correction, world_T_camera, covariance, landmarks_m = self._in_world(alignment)
-        return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens)
+        is_faint = alignment.support < FOOTING.min_support
+        return Fix(world_T_camera, covariance, landmarks_m, misfit, bool(held_for) or not fits, lens, is_faint)
 
     def learn(self) -> None:
         if unlearned := self._unlearned:
@@ -162,15 +167,15 @@ class MapSolver:
     def _covariance(self, alignment: Alignment, others: np.ndarray) -> np.ndarray:
         """A pose must meet the tolerances with all its doubt. On a wall at rest, one that does is taken to be right."""
         own = self._wall.gain * self._scale(alignment) * alignment.covariance
-        if self._history.is_young or self.aligner.is_soft(alignment.moved_m):
-            return alignment.doubt * own + others
-        if alignment.doubt > 1:
-            doubted = min(max(self.lens.misfit, 1.0) ** CLINGING_POWER, alignment.doubt) * (
-                alignment.doubt * own + others
-            )
+        doubt, is_young = alignment.doubt, self._history.is_young
+        if self.aligner.is_soft(alignment.moved_m):
+            return doubt * own + others
+        if doubt > 1:
+            clinging = 1.0 if is_young else min(max(self.lens.misfit, 1.0) ** CLINGING_POWER, doubt)
+            doubted = clinging * (doubt * own + others) + (doubt - 1) * self._unrest.covariance
             if not self._wall.tolerances.admit(doubted):
                 return doubted
-        return alignment.faintness * own + others
+        return (doubt if is_young else alignment.faintness) * own + others
 
     def _scale(self, alignment: Alignment) -> float:
         """Validation on a wall at rest cannot show that one which moves is any surer than its fit says."""

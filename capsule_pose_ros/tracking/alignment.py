@@ -83,7 +83,7 @@ class Alignment:
 
     `support` is the mean squared correlation of all patches tried, where one that does not agree counts as 0. It is 0
     if too few agree. Another pass would not change an alignment that is `settled`. `WallFit` defines the next four,
-    and the `wall` is given if it has moved.
+    and the `wall` is given if it has moved. `misfit_m` is the displacement that was fitted, whatever its cause.
     """
 
     camera_T_world: Pose
@@ -98,6 +98,7 @@ class Alignment:
     basis: Basis
     lead: float
     wall: SeenWall | None
+    misfit_m: float
 
     @property
     def faintness(self) -> float:
@@ -211,7 +212,8 @@ class Aligner:
         support *= np.count_nonzero(agreeing) >= ALIGNMENT.min_agreeing
         borne = rows[bearing], points_m[bearing], matches.compress(bearing)
         pose, covariance, sizes_m = fit.fit.camera_T_world, fit.fit.covariance, (fit.moved_m, fit.displacement_m)
-        return Alignment(pose, covariance, *borne, support, settled, *sizes_m, fit.basis, fit.lead, wall)
+        basis, lead, misfit_m = fit.basis, fit.lead, fit.fit.size_m
+        return Alignment(pose, covariance, *borne, support, settled, *sizes_m, basis, lead, wall, misfit_m)
 
     def change_of_shape(
         self, earlier: Alignment, pyramid: np.ndarray, forecast: Forecast, now: Alignment

@@ -3,15 +3,19 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from planting import film, localize
 
 from capsule_pose_ros.core.estimate import Reason
 from capsule_pose_ros.core.frame import Frame
 from capsule_pose_ros.core.pose import Pose
+from capsule_pose_ros.evaluation.prediction import predict
+from capsule_pose_ros.evaluation.score import score
 from capsule_pose_ros.localization.history import History
 from capsule_pose_ros.localization.localizer import Localizer
 from capsule_pose_ros.simulation.anatomy import Anatomy, Peristalsis
 from capsule_pose_ros.simulation.capsule import SimulatedCapsule
+from capsule_pose_ros.simulation.conditions import DIRTY, SENSOR
 from capsule_pose_ros.tracking.forecast import Basis
 
 
@@ -52,6 +56,16 @@ def test_a_fit_that_slides_between_the_frames_of_a_slow_camera_gives_no_pose(mod
     outcome = localize(model, film(SimulatedCapsule(seed=1, anatomy=Anatomy(peristalsis=Peristalsis())), 19, 4))
     assert outcome.posed[2:14].mean() > 0.9
     assert outcome.errors_m[outcome.posed].max() < 0.002
+
+
+@pytest.mark.parametrize("explore", [False, True])
+def test_a_faint_view_of_a_deep_ring_is_not_taken_for_a_rigid_wall(model, explore):
+    rings = Anatomy(peristalsis=Peristalsis(0.3, 0.095, 0.006))
+    clip = film(SimulatedCapsule(seed=2740, anatomy=rings, motion="lying", conditions=SENSOR | DIRTY), 146, 15)
+    frames = map(Frame, clip.truth.stamps_ns.tolist(), clip.images)
+    prediction = predict(Localizer(model, clip.camera, explore=explore), frames)
+    assert Reason.UNCERTAIN.value in prediction.reasons
+    assert (score(prediction, clip.truth).errors[prediction.posed, 1] < np.radians(5)).all()
 
 
 def test_a_bulge_that_stays_serves_for_three_seconds_at_most(model):
