@@ -28,6 +28,9 @@ class AnchorSettings:
     min_spread: float = 3.0
     # A later fit is announced if it moves the pose by this share of the tolerances.
     noticeable_share: float = 0.1
+    # Of the mean miss of so many newest pairs, this share counts as a deviation of the pose.
+    recent_pairs: int = 12
+    discord_share: float = 0.5
 
 
 ANCHOR = AnchorSettings()
@@ -42,11 +45,15 @@ class Tie(NamedTuple):
 
 
 class Anchor:
-    """Collects the pairs of one piece of map and one prior's frame. `tie` is None until they settle that frame."""
+    """Collects the pairs of one piece of map and one prior's frame. `tie` is None until they settle that frame.
+
+    The tie fits the whole path, so it hides a drift at the path's end. The 6x6 `discord` is the doubt that this leaves.
+    """
 
     def __init__(self, frame_id: str = "") -> None:
         self.frame_id = frame_id
         self.tie: Tie | None = None
+        self.discord = np.zeros((6, 6))
         # Each pair's own pose, its prior's pose, and that prior's covariance.
         self._columns: tuple[np.ndarray, ...] = (np.zeros((0, 3, 4)), np.zeros((0, 3, 4)), np.zeros((0, 6, 6)))
         self._unfitted = 0
@@ -62,6 +69,12 @@ class Anchor:
         self._unfitted += int(kept.sum())
         if (count := len(self._columns[0])) > ANCHOR.max_pairs:
             self._columns = tuple(np.delete(each, slice(0, count // 2, 2), axis=0) for each in self._columns)
+        if self.tie and count:
+            own, given, covariances = (each[-ANCHOR.recent_pairs :] for each in self._columns)
+            miss_m = (self.tie.similarity.poses(Poses.from_matrices(own)).positions_m - given[:, :, 3]).mean(axis=0)
+            noise = np.trace(covariances[:, :3, :3].sum(axis=0)) / len(own) ** 2
+            beyond_noise = max(1 - noise / (miss_m @ miss_m + 1e-30), 0.0)
+            self.discord[:3, :3] = beyond_noise * ANCHOR.discord_share**2 * np.outer(miss_m, miss_m)
 
     def take(self) -> Pairs:
         own, given, covariances = self._columns

@@ -177,7 +177,8 @@ class LivePiece:
         if not (tie := self.anchor.tie):
             return own._replace(fix=replace(fix, covariance=covariance))
         new_T_old, scales = tie.similarity.new_T_old, np.repeat([tie.similarity.scale, 1.0], 3)
-        covariance = new_T_old.rotate_covariance(covariance * np.outer(scales, scales)) + tie.covariance
+        covariance = new_T_old.rotate_covariance(covariance * np.outer(scales, scales))
+        covariance = covariance + tie.covariance + self.anchor.discord
         fix = replace(
             fix,
             world_T_camera=self.to_world(pose),
