@@ -15,7 +15,7 @@ from rclpy.subscription import Subscription
 from rclpy.task import Future
 from rclpy.timer import Timer
 
-from capsule_pose_ros.ros.node import LeanNode, take
+from capsule_pose_ros.ros.node import LeanNode, NeverCalled, take
 
 # Python runs a signal's handler only between two waits.
 LONGEST_WAIT_NS = 200_000_000
@@ -63,7 +63,8 @@ class QuickExecutor(SingleThreadedExecutor):
             subscriptions, guards, timers = [], [], []
             for node in self._own_nodes:
                 with node.lock:
-                    waking = [each for each in node.subscriptions if each.callback_group.can_execute(each)]
+                    # Not `can_execute`, which the default group denies for as long as a service runs.
+                    waking = [each for each in node.subscriptions if not isinstance(each.callback_group, NeverCalled)]
                     for each in waking:
                         in_use.enter_context(each.handle)
                     subscriptions += [(node, each) for each in waking]

@@ -72,7 +72,9 @@ class LeanNode(Node):
         return self.get_clock().handle.get_now().nanoseconds
 
 
-class _NeverCalled(ReentrantCallbackGroup):
+class NeverCalled(ReentrantCallbackGroup):
+    """The group of subscriptions that no executor waits for."""
+
     def can_execute(self, entity: object) -> bool:
         return False
 
@@ -83,7 +85,7 @@ class Inbox:
     def __init__(self, node: LeanNode, kind: type, topic: str, qos: QoSProfile) -> None:
         events = SubscriptionEventCallbacks(use_default_callbacks=False)
         self.subscription = node.create_subscription(
-            kind, topic, lambda _: None, qos, callback_group=_NeverCalled(), event_callbacks=events, raw=True
+            kind, topic, lambda _: None, qos, callback_group=NeverCalled(), event_callbacks=events, raw=True
         )
         self._depth = qos.depth
 

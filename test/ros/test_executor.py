@@ -6,6 +6,7 @@ pytest.importorskip("rclpy")
 pytest.importorskip("tf2_msgs")
 
 from std_msgs.msg import Empty
+from std_srvs.srv import Trigger
 
 
 def test_timers_wait_when_a_node_asks_and_messages_do_not(lab):
@@ -18,3 +19,17 @@ def test_timers_wait_when_a_node_asks_and_messages_do_not(lab):
     assert not ticks
     node.timers_wait_until_s = time.monotonic() + 0.05
     lab.wait(lambda: ticks)
+
+
+def test_messages_go_on_when_the_node_changes_during_a_request(lab):
+    publisher, heard = lab.node.publisher(Empty, "urgent"), lab.listen(Empty, "urgent")
+
+    def serve(_, reply):
+        ticks = []
+        lab.node.every(0.001, lambda: ticks.append(None))
+        lab.wait(lambda: ticks)
+        return reply
+
+    lab.node.create_service(Trigger, "change", serve)
+    lab.call(Trigger, "change")
+    lab.wait(lambda: publisher.publish(Empty()) or heard)
