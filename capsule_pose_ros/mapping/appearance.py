@@ -9,7 +9,7 @@ from capsule_pose_ros.mapping.seeding import limit_tilt
 from capsule_pose_ros.mapping.settings import PATCHES
 from capsule_pose_ros.runtime.kernel import kernel
 from capsule_pose_ros.runtime.progress import MAX_THREADS, parallel_map
-from capsule_pose_ros.vision.matching import TEXELS, new_scratch, sample
+from capsule_pose_ros.vision.matching import TEXELS, match, new_scratch, sample
 from capsule_pose_ros.vision.patches import PATCH_TEXELS, Patches, place, texel_steps
 
 # Fewer are not worth a thread.
@@ -50,6 +50,33 @@ def average_appearance(reconstruction: Reconstruction, pyramids: np.ndarray) -> 
     axes_m -= (axes_m @ normals[:, :, None]) / (normals * sights).sum(axis=1)[:, None, None] * sights[:, None]
     templates = templates.round().clip(-127, 127).reshape(-1, PATCH_TEXELS, PATCH_TEXELS)
     return reconstruction.map.updated(axes_m=axes_m, sights=sights, templates=templates)
+
+
+def matched_again(reconstruction: Reconstruction, pyramids: np.ndarray) -> np.ndarray:
+    """The observations' matches, each looked for anew where it was. One that is not found again stays as it is."""
+    seen, matches = reconstruction.observations, reconstruction.observations.matches.copy()
+    projections = reconstruction.view.matrix @ reconstruction.keyframes.poses.inverse().matrices
+    _match_again(pyramids, projections, reconstruction.map.patches, seen, matches)
+    return matches
+
+
+@kernel
+def _match_again(
+    pyramids: np.ndarray, projections: np.ndarray, patches: Patches, seen: Observations, matches: np.ndarray
+) -> None:
+    s, shifted = new_scratch(), np.empty((3, 4))
+    h = s.view_H_texels
+    for k in range(len(matches)):
+        keyframe, row, was = seen.keyframes[k], seen.landmarks[k], seen.matches[k]
+        projection = projections[keyframe]
+        if seen.cameras[k] != 0 or place(patches.points_m, patches.axes_m, row, projection, h) < 0:
+            continue
+        for j in range(4):
+            shifted[0, j] = projection[0, j] + (was["x"] - h[0, 2] / h[2, 2]) * projection[2, j]
+            shifted[1, j] = projection[1, j] + (was["y"] - h[1, 2] / h[2, 2]) * projection[2, j]
+            shifted[2, j] = projection[2, j]
+        if not match(pyramids[keyframe], patches, row, shifted, 1, s, matches[k]):
+            matches[k] = was
 
 
 @kernel

@@ -129,7 +129,13 @@ class GrowingMap:
 
     def window(self) -> tuple[int, np.ndarray]:
         """The first of the newest keyframes, and the landmarks that they observe."""
-        first = max(len(self) - GROWTH.window, self._track_start)
+        least, most = GROWTH.window
+        positions_m = self.poses.positions_m[: -most - 1 : -1]
+        seen_m = self.points_in(len(self) - 1) - positions_m[:1] if len(self) else positions_m
+        depth_m = np.median(np.linalg.norm(seen_m, axis=1)) if len(seen_m) else np.inf
+        travels_m = np.cumsum(np.linalg.norm(np.diff(positions_m, axis=0), axis=1))
+        size = max(1 + int(np.searchsorted(travels_m, GROWTH.window_travel * depth_m)), least)
+        first = max(len(self) - size, self._track_start)
         return first, np.flatnonzero(self.mask(self.seen.landmarks[np.searchsorted(self.seen.keyframes, first) :]))
 
     def neighbourhood(self, landmarks: np.ndarray, least: int = GROWTH.neighbour_landmarks) -> np.ndarray:

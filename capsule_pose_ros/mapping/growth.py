@@ -10,7 +10,7 @@ from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.priors import PosePriors
 from capsule_pose_ros.map.reconstruction import Observations, Reconstruction
 from capsule_pose_ros.mapping.anchoring import Similarity, fit_to_priors
-from capsule_pose_ros.mapping.appearance import average_appearance
+from capsule_pose_ros.mapping.appearance import average_appearance, matched_again
 from capsule_pose_ros.mapping.assumptions import Assumptions, velocity_changes
 from capsule_pose_ros.mapping.bundle import adjust
 from capsule_pose_ros.mapping.depth import DEPTH, local_planes, on_planes
@@ -20,7 +20,8 @@ from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS, SHUT
 from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
 from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
-from capsule_pose_ros.mapping.window import Points, Sweeps, adjust_window
+from capsule_pose_ros.mapping.window import adjust_window
+from capsule_pose_ros.mapping.window_equations import Points, Sweeps
 from capsule_pose_ros.vision.matching import match_all, pixels_of
 from capsule_pose_ros.vision.patches import Patches
 from capsule_pose_ros.vision.resection import OUTLIERS
@@ -86,6 +87,9 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     due = np.isin(records["hits"], GROWTH.averaged_at) & is_hit & ~held
     young = _part(grown, patches.select(due), near.select(fits).of_landmarks(due))
     _assign(patches, due, average_appearance(young, grown.pyramids).patches)
+    # The first matches were of a noisy template, at a guessed depth and tilt. Their errors are alike, and add up.
+    averaged = _part(grown, patches.select(due), near.of_landmarks(due))
+    seen.matches[rows[due[near.landmarks]]] = matched_again(averaged, grown.pyramids)
     _assign(grown.patches, landmarks[~held], patches.select(~held))
     grown.records[landmarks] = records
 

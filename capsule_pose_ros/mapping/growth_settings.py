@@ -62,8 +62,10 @@ class GrowthSettings:
     displaced_share: float = 0.002
     displaced_s: float = 0.15
     # The newest keyframes are adjusted with each new one. Tracking uses the landmarks that they observe.
-    # In a turn on the spot they must span the field of view, or the scale slips.
-    window: int = 16
+    # They reach back over this much travel, as a share of the depth, and number from the first to the second.
+    # After a turn with little travel, only later parallax tells its depths. If it is fixed by then, the scale slips.
+    window_travel: float = 0.7
+    window: tuple[int, int] = (10, 32)
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # In a new map, it keeps the length of the path, by a factor of up to this.
@@ -128,7 +130,7 @@ class GrowthSettings:
     # A frame must show so many patches that were seen with this parallax.
     min_solid: int = 12
     solid_parallax_rad: float = math.radians(2.5)
-    # A young patch is averaged when it has so many observations.
+    # A young patch is averaged, and matched again, when it has so many observations.
     averaged_at: tuple[int, ...] = (3, 6, 12)
     # Old patches that miss by more than this close a loop, and the whole map is adjusted.
     loop_px: float = 2.5
@@ -139,8 +141,9 @@ class GrowthSettings:
     # A place is recognized with more than tracking asks, since nothing else speaks for it.
     sure_agreeing: int = 30
     sure_support: float = 0.3
-    # It is also adjusted whenever it has grown by this factor.
+    # It is also adjusted whenever it has grown by this factor, counted from at least so many keyframes.
     growth: float = 1.5
+    first_adjusted: int = 16
 
 
 @dataclass(frozen=True)

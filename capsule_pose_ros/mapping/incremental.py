@@ -40,7 +40,7 @@ class IncrementalMapper:
 
     def __init__(self, grown: GrowingMap, places: Places | None = None) -> None:
         self.map, self.places = grown, places or Places.empty()
-        self.loops, self._adjusted_at, self._tracked, self._added = 0, GROWTH.window, 0, 0
+        self.loops, self._adjusted_at, self._tracked, self._added = 0, GROWTH.first_adjusted, 0, 0
         self._failed_loops: list[tuple[int, Located]] = []
         self._local = grown.aligner()
         self._model = grown.aligner() if grown.first_free_id else None
@@ -143,7 +143,7 @@ class IncrementalMapper:
         """Bounds the memory. The rows of keyframes and landmarks change."""
         growth.thin(self.map)
         self._failed_loops.clear()
-        self._adjusted_at = max(min(self._adjusted_at, len(self.map)), GROWTH.window)
+        self._adjusted_at = max(min(self._adjusted_at, len(self.map)), GROWTH.first_adjusted)
         self._focus()
 
     def absorb(self, other: IncrementalMapper, similarity: Similarity, drift: np.ndarray) -> None:
