@@ -20,7 +20,7 @@ from capsule_pose_ros.mapping.growth_settings import DRIFT, GROWTH, LIMITS, SHUT
 from capsule_pose_ros.mapping.readout import readout_shifts_px, step_rates
 from capsule_pose_ros.mapping.seeding import cut_patches
 from capsule_pose_ros.mapping.thinning import thinned
-from capsule_pose_ros.mapping.window import adjust_window
+from capsule_pose_ros.mapping.window import WindowProblem
 from capsule_pose_ros.mapping.window_equations import Points, Sweeps
 from capsule_pose_ros.vision.matching import match_all, pixels_of
 from capsule_pose_ros.vision.patches import Patches
@@ -53,7 +53,14 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     changes = velocity_changes(recent, before, depth_m).toarray()
     ages_s = 1e-9 * np.abs(grown.stamps_ns[-1] - grown.stamps_ns)
     moves_m = SWAY.change_factor * sway * depth_m * ages_s / np.hypot(ages_s, SWAY.changing_s)
-    fit = adjust_window(grown.cameras, grown.poses, first, points, near, changes, sweeps, moves_m)
+    fit = WindowProblem(grown.cameras, grown.poses, first, points, near, sweeps, moves_m, changes).adjust()
+    # Guessed depths mimic a readout.
+    if records["solid"].mean() >= SHUTTER.solid_share and not grown.shutter.is_known:
+        # The fixed poses were fitted with the present readout, and would only confirm it. The map's first one was not.
+        start = first - (first == 1)
+        free, fitted = near.keyframes >= start, points._replace(points_m=fit.points_m, firmness=0 * points.firmness)
+        own = fitted, near.select(free), sweeps._replace(times=sweeps.times[free]), moves_m
+        grown.shutter.learn(*WindowProblem(grown.cameras, fit.poses, start, *own).readout_shortfall())
     if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id and grown.has_scale:
         # One fixed keyframe leaves the scale free, but poses were published in it. So it stays, and is in no doubt.
         origin_m = grown.poses.positions_m[0]
@@ -68,9 +75,6 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
         fit = fit._replace(poses=poses, covariance=covariance, points_m=points_m)
     patches, grown.poses = _carried(patches, records["host"], grown.poses, fit.poses, fit.points_m), fit.poses
 
-    # Guessed depths mimic a readout.
-    if records["solid"].mean() >= SHUTTER.solid_share:
-        grown.shutter.learn(fit.shortfall_s, fit.weight)
     grown.turn_sigma_rad = float(fit.covariance.diagonal()[3:].mean() ** 0.5)
     fits, is_newest = fit.chi2 < OUTLIERS.inlier_chi2, near.keyframes == newest
     is_hit = np.bincount(near.landmarks, is_newest & fits & (near.cameras == 0), len(landmarks)) > 0

@@ -250,12 +250,12 @@ class ShutterSettings:
 
     # A window counts if this share of its landmarks has been seen with parallax.
     solid_share: float = 0.25
-    # Each keyframe keeps this share of the evidence.
-    kept_share: float = 0.97
     # Windows overlap and matches share their errors. So the evidence is off by this many times what the best window
     # says, and by this much anyway. A smaller change is not worth the work.
     sigma_factor: float = 2.5
     least_sigma_s: float = 0.002
+    # Learning ends once the evidence has this many times the weight of that deviation.
+    enough_weight: float = 100.0
     # A calibration that is wrong about the readout is off by about this much.
     usual_error_s: float = 0.02
     # Over one field of view, a wrong readout turns the map by this share of the camera's turn during the error.

@@ -25,6 +25,11 @@ class Shutter:
     def lens(self) -> CameraModel:
         return replace(self._camera, readout_s=self.readout_s)
 
+    @property
+    def is_known(self) -> bool:
+        """Whether more windows would tell nothing new."""
+        return self._weight**0.5 > SHUTTER.enough_weight / SHUTTER.least_sigma_s**2
+
     def shifts_px(self, points_m: np.ndarray, rate: np.ndarray) -> np.ndarray:
         """How far (n, 2) it displaces points in the frame of a camera that makes that pose step in a second."""
         if not self.readout_s:
@@ -36,15 +41,14 @@ class Shutter:
 
         The calibration is either right, or off by about `SHUTTER.usual_error_s`. The result is the mean of both cases.
         """
-        given_s, kept = self._camera.readout_s, SHUTTER.kept_share
-        self._weight, self._best_weight = kept * self._weight + weight**2, max(kept * self._best_weight, weight)
-        self._sum_s = kept * self._sum_s + weight**2 * (self.readout_s + shortfall_s - given_s)
+        given_s = self._camera.readout_s
+        self._weight, self._best_weight = self._weight + weight**2, max(self._best_weight, weight)
+        self._sum_s += weight**2 * (self.readout_s + shortfall_s - given_s)
         error_s = self._sum_s / self._weight
         variance = SHUTTER.sigma_factor**2 / self._best_weight + SHUTTER.least_sigma_s**2
         gain = 1 / (1 + variance / SHUTTER.usual_error_s**2)
         is_off = expit((gain * error_s**2 / variance + np.log1p(-gain + 1e-12)) / 2)
         change_s = float(is_off * gain * error_s)
-        # A shutter stays as it is, so a stretch without turns takes away no knowledge.
         spread = is_off * gain * (variance + (1 - is_off) * gain * error_s**2)
         self.sigma_s = min(self.sigma_s, float(spread**0.5))
         self.readout_s = given_s + change_s * (abs(change_s) > SHUTTER.least_sigma_s)

@@ -10,7 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.map.reconstruction import Observations
 from capsule_pose_ros.runtime.kernel import kernel, kernel_part
-from capsule_pose_ros.vision.resection import linearize, robust_weight
+from capsule_pose_ros.vision.resection import apply_step, linearize, robust_weight
 
 
 class Points(NamedTuple):
@@ -185,6 +185,28 @@ def point_steps(eliminated: Elimination, pose_steps: np.ndarray) -> np.ndarray:
             for j in range(3):
                 steps_m[point, j] += roots[point, i, j] * pull
     return steps_m
+
+
+@kernel
+def stepped_window(
+    poses: np.ndarray, points: Points, steps: np.ndarray, steps_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`steps` are those of the last poses. Along its line of sight, a point steps in inverse distance."""
+    stepped, points_m, arm = poses.copy(), points.points_m + steps_m, np.empty(3)
+    for k in range(len(steps)):
+        apply_step(stepped[len(poses) - len(steps) + k], steps[k])
+    for point in range(len(points_m)):
+        host, along, square = poses[points.hosts[point]], 0.0, 1e-30
+        for j in range(3):
+            arm[j] = points.points_m[point, j] + host[0, j] * host[0, 3] + host[1, j] * host[1, 3]
+            arm[j] += host[2, j] * host[2, 3]
+            along, square = along + arm[j] * steps_m[point, j], square + arm[j] ** 2
+        growth = 1 / min(max(1 - along / square, 0.5), 3.0) - 1
+        for j in range(3):
+            points_m[point, j] += (
+                growth * (arm[j] + steps_m[point, j] - along / square * arm[j]) - along / square * arm[j]
+            )
+    return stepped, points_m
 
 
 @kernel_part
