@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from orbslam_vocabulary import write_vocabulary
+from pacing import wait_for_mapping
 from peer_runs import flattened, run_peer
 from runs import simulate_runs
 
@@ -77,15 +78,18 @@ def run_orbslam(run: Run, settings: Settings, arguments: argparse.Namespace) -> 
 
 
 def run_ours(run: Run) -> Result:
-    """It maps in line, so the time to a keyframe's pose includes the mapping."""
-    localizer, maps, times_s, matrices = Localizer(None, run.camera), [], [], []
+    """With the mapper in its own thread, paced and timed as ORB-SLAM3 is."""
+    localizer, maps, times_s, matrices = Localizer(None, run.camera, background=True), [], [], []
+    period_s, posed_s = 1e-9 * float(np.median(np.diff(run.stamps_ns))), []
     for frame in run.frames():
-        start_s = time.process_time()
-        estimate = localizer.localize(frame)
-        times_s.append(time.process_time() - start_s)
+        start_s, all_start_s = time.thread_time(), time.process_time()
+        estimate = localizer.localize(frame, lambda _: posed_s.append(time.thread_time()))
+        wait_for_mapping(period_s)
+        times_s.append((posed_s.pop() - start_s, time.process_time() - all_start_s))
         maps.append(estimate.world_frame_id)
         matrices.append(estimate.fix.world_T_camera.matrix.ravel() if estimate.fix else np.full(12, np.nan))
-    return Result(run, np.array(maps), np.array(times_s), np.array(times_s), np.array(matrices))
+    localizer.close()
+    return Result(run, np.array(maps), *np.transpose(times_s), np.array(matrices))
 
 
 def table_row(name: str, results: list[Result], offset_s: float) -> str:

@@ -14,9 +14,7 @@ import cv2
 import numpy as np
 import pyorbslam3
 import yaml
-
-# The mapping threads count as idle once they take less than this share of a pause.
-PAUSE_S, IDLE_SHARE = 0.02, 0.05
+from pacing import wait_for_mapping
 
 
 def write_settings(path: Path, calibration: dict, rate_hz: float, arguments: argparse.Namespace) -> None:
@@ -43,15 +41,6 @@ def write_settings(path: Path, calibration: dict, rate_hz: float, arguments: arg
     sizes = "KeyFrameSize KeyFrameLineWidth GraphLineWidth PointSize CameraSize CameraLineWidth"
     values |= {f"Viewer.{name}": 1.0 for name in [*sizes.split(), *(f"Viewpoint{axis}" for axis in "XYZF")]}
     path.write_text("%YAML:1.0\n" + "".join(f"{name}: {value}\n" for name, value in values.items()))
-
-
-def wait_for_mapping(period_s: float) -> None:
-    """Gives the mapping what it would get live from a core of its own, however busy the machine is."""
-    end_s = time.process_time() + period_s
-    while (start_s := time.process_time()) < end_s:
-        time.sleep(PAUSE_S)
-        if time.process_time() - start_s < IDLE_SHARE * PAUSE_S:
-            return
 
 
 def main() -> None:
