@@ -56,11 +56,12 @@ def adjust_newest(grown: GrowingMap, sway: float = 0.0) -> None:
     fit = WindowProblem(grown.cameras, grown.poses, first, points, near, sweeps, moves_m, changes).adjust()
     # Guessed depths mimic a readout.
     if records["solid"].mean() >= SHUTTER.solid_share and not grown.shutter.is_known:
-        # The fixed poses were fitted with the present readout, and would only confirm it. The map's first one was not.
+        fitted = points._replace(points_m=fit.points_m, firmness=0 * points.firmness)
+        # Fixed poses were fitted with the present readout, and would only confirm it. So all that count here are free.
         start = first - (first == 1)
-        free, fitted = near.keyframes >= start, points._replace(points_m=fit.points_m, firmness=0 * points.firmness)
-        own = fitted, near.select(free), sweeps._replace(times=sweeps.times[free]), moves_m
-        grown.shutter.learn(*WindowProblem(grown.cameras, fit.poses, start, *own).readout_shortfall())
+        is_free = near.keyframes >= start
+        own = near.select(is_free), sweeps._replace(times=sweeps.times[is_free]), moves_m
+        grown.shutter.learn(*WindowProblem(grown.cameras, fit.poses, start, fitted, *own).readout_shortfall())
     if first == 1 and len(grown.cameras) == 1 and not grown.first_free_id and grown.has_scale:
         # One fixed keyframe leaves the scale free, but poses were published in it. So it stays, and is in no doubt.
         origin_m = grown.poses.positions_m[0]

@@ -133,6 +133,7 @@ def _reduce(
     normal: np.ndarray,
     s: Scratch,
 ) -> float:
+    """Leaves the keyframes' own products in the scratch space."""
     seen, cost, wanted = window.seen, 0.0, len(normal) > 0
     arm, own, rows, by_point, blocks = s
     for point in range(len(points.hosts)):
@@ -142,9 +143,9 @@ def _reduce(
         if wanted:
             _clear(couplings)
             _clear(block)
-        # After the point's observations comes its guess.
+        # After the point's observations comes its guess. The fixed keyframes share the last block.
         for k in range(window.starts[point], end + (points.firmness[point] > 0)):
-            keyframe, camera = (seen.keyframes[k], seen.cameras[k]) if k < end else (points.hosts[point], np.uint8(0))
+            keyframe, camera = (seen.keyframes[k], int(seen.cameras[k])) if k < end else (points.hosts[point], 0)
             for i in range(3):
                 arm[i] = poses[keyframe, i, 3]
                 for j in range(3):

@@ -19,7 +19,7 @@ def shown(shutter, readout_s, sigma_s, windows):
 def test_clear_evidence_gives_the_readout_and_a_vague_stretch_does_not_undo_it():
     shutter = Shutter(CAMERA, CAMERA)
     assert shown(shutter, 0.022, 0.001, 5) == pytest.approx(0.022, abs=0.002)
-    assert shown(shutter, -0.01, 0.005, 30) == pytest.approx(0.022, abs=0.003)
+    assert shown(shutter, -0.01, 0.01, 1000) == pytest.approx(0.022, abs=0.003)
 
 
 @pytest.mark.parametrize("given_s", [0.0, 0.02])
