@@ -129,13 +129,7 @@ class GrowingMap:
 
     def window(self) -> tuple[int, np.ndarray]:
         """The first of the newest keyframes, and the landmarks that they observe."""
-        least, most = GROWTH.window
-        positions_m = self.poses.positions_m[: -most - 1 : -1]
-        seen_m = self.points_in(len(self) - 1) - positions_m[:1] if len(self) else positions_m
-        depth_m = np.median(np.linalg.norm(seen_m, axis=1)) if len(seen_m) else np.inf
-        travels_m = np.cumsum(np.linalg.norm(np.diff(positions_m, axis=0), axis=1))
-        size = max(1 + int(np.searchsorted(travels_m, GROWTH.window_travel * depth_m)), least)
-        first = max(len(self) - size, self._track_start)
+        first = max(len(self) - self._window_size(), self._track_start)
         return first, np.flatnonzero(self.mask(self.seen.landmarks[np.searchsorted(self.seen.keyframes, first) :]))
 
     def neighbourhood(self, landmarks: np.ndarray, least: int = GROWTH.neighbour_landmarks) -> np.ndarray:
@@ -206,6 +200,20 @@ class GrowingMap:
         self._tracks, self._track_start = np.append(self._tracks, other._tracks + first), other._track_start + first
         self.stamps_ns, self.poses = np.append(self.stamps_ns, other.stamps_ns), self.poses.joined(other.poses)
         self.rates = np.vstack([self.rates, other.rates])
+
+    def _window_size(self) -> int:
+        """It reaches back over some travel, but not beyond the last keyframe there that needed new landmarks."""
+        least, most = GROWTH.window
+        if len(self) <= least:
+            return least
+        positions_m = self.poses.positions_m[: -most - 1 : -1]
+        reach_m = np.linalg.norm(self.points_in(len(self) - 1) - positions_m[0], axis=1)
+        travels_m = np.cumsum(np.linalg.norm(np.diff(positions_m, axis=0), axis=1))
+        size = 1 + np.searchsorted(travels_m, GROWTH.window_travel * np.median(reach_m) if len(reach_m) else 0.0)
+        seen = self.seen.select(slice(np.searchsorted(self.seen.keyframes, len(self) - size), None))
+        is_old = self.held[seen.landmarks] | (self.records["host"][seen.landmarks] < seen.keyframes - most)
+        leads = np.bincount(len(self) - seen.keyframes, is_old - GROWTH.known_share)
+        return int(np.flatnonzero(leads < 0).max(initial=least))
 
     def _store(self, pyramids: np.ndarray) -> None:
         """Pages that are never written take no memory."""

@@ -66,6 +66,8 @@ class GrowthSettings:
     # After a turn with little travel, only later parallax tells its depths. If it is fixed by then, the scale slips.
     window_travel: float = 0.7
     window: tuple[int, int] = (10, 32)
+    # A keyframe need not stay in it if this share of its landmarks is a model's, or older than the longest window.
+    known_share: float = 0.6
     # The steps of that adjustment; see `adjust`.
     slacks_px: tuple[float, ...] = (1.5, 0.6, 0.25, 0.1)
     # In a new map, it keeps the length of the path, by a factor of up to this.

@@ -65,12 +65,15 @@ def test_free_keyframes_tell_the_readout(assumed_s):
     assert assumed_s + shortfall_s == pytest.approx(0.02, abs=3 * weight**-0.5)
 
 
-@pytest.mark.parametrize(("step_m", "size"), [(0.01, 10), (0.0015, 19), (0.0001, 32)])
-def test_the_window_reaches_further_back_the_less_the_camera_travels(step_m, size):
-    grown = GrowingMap(FIRST.view)
+@pytest.mark.parametrize(
+    ("step_m", "is_new", "size"), [(0.01, True, 10), (0.0015, True, 19), (0.0001, True, 32), (0.0001, False, 10)]
+)
+def test_on_new_wall_the_window_reaches_further_back_the_less_the_camera_travels(step_m, is_new, size):
+    grown, record = GrowingMap(FIRST.view), np.zeros(1, RECORD)
     blank = np.zeros(grown.pyramids.shape[1:], np.int8)
-    for number in range(-49, 1):
-        grown.append(10**8 * (number + 50), blank, Pose.from_rotvec([number * step_m, 0, 0], np.zeros(3)))
     wall = Patches.blank(1)._replace(points_m=np.array([[0, 0, 0.04]], np.float32))
-    grown.add_observations(grown.add_landmarks(wall, np.zeros(1, RECORD)), matches_at(np.zeros((1, 2)), 1.0))
+    for number in range(70):
+        grown.append(10**8 * number, blank, Pose.from_rotvec([(number - 69) * step_m, 0, 0], np.zeros(3)))
+        record["host"] = number * is_new
+        grown.add_observations(grown.add_landmarks(wall, record), matches_at(np.zeros((1, 2)), 1.0))
     assert len(grown) - grown.window()[0] == size
