@@ -28,8 +28,7 @@ class Assumptions:
     changes: sparse.csr_matrix
 
     def slackened(self, slack_px: float) -> "Assumptions":
-        """As much less sure as that slack makes a usual observation, so that they never outweigh the images."""
-        factor = np.hypot(1.0, slack_px / GROWTH.usual_error_px)
+        factor = slack_factor(slack_px)
         return Assumptions(self.rows, self.nearness, self.sigmas * factor, self.changes / factor)
 
     def cost(self, seen: Observations, poses: Poses, points_m: np.ndarray) -> float:
@@ -74,6 +73,11 @@ class Assumptions:
         arms_m = points_m[seen.landmarks[self.rows]] - poses.positions_m[seen.keyframes[self.rows]]
         nearness = 1 / np.linalg.norm(arms_m, axis=1)
         return (self.nearness - nearness) / self.sigmas, -arms_m * (nearness**3 / self.sigmas)[:, None]
+
+
+def slack_factor(slack_px: float) -> float:
+    """How much less sure that slack makes a usual observation. Assumptions follow, so they never outweigh images."""
+    return float(np.hypot(1.0, slack_px / GROWTH.usual_error_px))
 
 
 def velocity_changes(keyframes: Keyframes, first: int, depth_m: float) -> sparse.csr_matrix:

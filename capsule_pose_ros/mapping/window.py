@@ -10,6 +10,7 @@ import numpy as np
 
 from capsule_pose_ros.map.poses import Poses
 from capsule_pose_ros.map.reconstruction import Observations, RigCamera
+from capsule_pose_ros.mapping.assumptions import slack_factor
 from capsule_pose_ros.mapping.growth_settings import GROWTH
 from capsule_pose_ros.mapping.settings import BUNDLE
 from capsule_pose_ros.mapping.window_equations import (
@@ -95,7 +96,7 @@ class WindowProblem:
     def _linearize(self, slack_px: float) -> tuple[np.ndarray, float]:
         """The damped normal equations, and the cost."""
         free, changes, normal = self._free, self._changes, np.zeros((6 * self._free + 2,) * 2)
-        cost, ease = self._cost(self._matrices, self._points, slack_px, normal), _ease(slack_px)
+        cost, ease = self._cost(self._matrices, self._points, slack_px, normal), 1 / slack_factor(slack_px)
         normal = np.tril(normal) + np.tril(normal, -1).T
         normal[np.diag_indices(6 * free)] += self._pose_damping
         misses, by_steps = ease * self._jolts(self._matrices), np.zeros((len(changes), 3, free, 6))
@@ -106,7 +107,7 @@ class WindowProblem:
         return normal + rows.T @ rows, cost
 
     def _cost(self, matrices: np.ndarray, points: Points, slack_px: float, normal: np.ndarray) -> float:
-        ease, damping = _ease(slack_px), self._point_damping / (1 + slack_px**2)
+        ease, damping = 1 / slack_factor(slack_px), self._point_damping / (1 + slack_px**2)
         cost = reduce(self._window, matrices, points, slack_px, ease, damping, self._eliminated, self._chi2, normal)
         strains = np.square(ease * self._jolts(matrices)).sum(axis=1) / GROWTH.jolt_chi2
         return float(cost + GROWTH.jolt_chi2 * np.log1p(strains).sum())
@@ -114,8 +115,3 @@ class WindowProblem:
     def _jolts(self, matrices: np.ndarray) -> np.ndarray:
         last = matrices[len(matrices) - self._changes.shape[1] :]
         return self._changes @ -np.einsum("nji,nj->ni", last[:, :, :3], last[:, :, 3])
-
-
-def _ease(slack_px: float) -> float:
-    """Scales the assumptions down as that slack does a usual observation, so that they never outweigh the images."""
-    return float(1 / np.hypot(1.0, slack_px / GROWTH.usual_error_px))
