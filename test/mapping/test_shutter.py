@@ -19,6 +19,12 @@ def shown(shutter, readout_s, sigma_s, windows):
 def test_clear_evidence_gives_the_readout_and_a_vague_stretch_does_not_undo_it():
     shutter = Shutter(CAMERA, CAMERA)
     assert shown(shutter, 0.022, 0.001, 5) == pytest.approx(0.022, abs=0.002)
+    assert shown(shutter, -0.01, 0.005, 30) == pytest.approx(0.022, abs=0.003)
+
+
+def test_a_clear_readout_is_not_forgotten():
+    shutter = Shutter(CAMERA, CAMERA)
+    shown(shutter, 0.022, 0.001, 5)
     assert shown(shutter, -0.01, 0.01, 1000) == pytest.approx(0.022, abs=0.003)
 
 
